@@ -1,0 +1,209 @@
+//! Sets of positions, as one roaring bitmap for each ledger.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::{BitAnd, BitOrAssign, Sub, SubAssign};
+
+use roaring::RoaringBitmap;
+
+use crate::Position;
+
+/// A compressed, ordered set of positions. An operation on two sets costs in proportion to the
+/// one with fewer ledgers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PositionSet {
+    /// No bitmap is empty.
+    ledgers: BTreeMap<u64, RoaringBitmap>,
+}
+
+impl PositionSet {
+    /// Whether it has no position.
+    pub fn is_empty(&self) -> bool {
+        self.ledgers.is_empty()
+    }
+
+    /// How many positions it has.
+    pub fn len(&self) -> u64 {
+        self.ledgers.values().map(RoaringBitmap::len).sum()
+    }
+
+    /// Whether it has this position.
+    pub fn contains(&self, position: Position) -> bool {
+        self.ledgers.get(&position.ledger).is_some_and(|entries| entries.contains(position.entry))
+    }
+
+    /// Adds a position; `false` if it was there.
+    pub fn insert(&mut self, position: Position) -> bool {
+        self.ledgers.entry(position.ledger).or_default().insert(position.entry)
+    }
+
+    /// Removes a position; `false` if it was not there.
+    pub fn remove(&mut self, position: Position) -> bool {
+        self.shrink(position.ledger, |entries| entries.remove(position.entry)).unwrap_or(false)
+    }
+
+    /// Adds these entries of one ledger.
+    pub fn insert_ledger(&mut self, ledger: u64, entries: RoaringBitmap) {
+        if !entries.is_empty() {
+            *self.ledgers.entry(ledger).or_default() |= entries;
+        }
+    }
+
+    /// The entries of one ledger, if it has any.
+    pub fn ledger(&self, ledger: u64) -> Option<&RoaringBitmap> {
+        self.ledgers.get(&ledger)
+    }
+
+    /// Each ledger that has entries, in ascending order.
+    pub fn ledgers(&self) -> impl DoubleEndedIterator<Item = (u64, &RoaringBitmap)> + ExactSizeIterator {
+        self.ledgers.iter().map(|(&ledger, entries)| (ledger, entries))
+    }
+
+    /// The lowest position.
+    pub fn first(&self) -> Option<Position> {
+        let (ledger, entries) = self.ledgers().next()?;
+        Some(Position::new(ledger, entries.min()?))
+    }
+
+    /// The highest position.
+    pub fn last(&self) -> Option<Position> {
+        let (ledger, entries) = self.ledgers().next_back()?;
+        Some(Position::new(ledger, entries.max()?))
+    }
+
+    /// The highest position below `position`.
+    pub fn last_before(&self, position: Position) -> Option<Position> {
+        self.ledgers.range(..=position.ledger).rev().find_map(|(&ledger, entries)| {
+            let last =
+                if ledger == position.ledger { entries.range(..position.entry).next_back() } else { entries.max() };
+            Some(Position::new(ledger, last?))
+        })
+    }
+
+    /// The position that has `rank` lower ones.
+    pub fn nth(&self, mut rank: u64) -> Option<Position> {
+        for (ledger, entries) in self.ledgers() {
+            match rank.checked_sub(entries.len()) {
+                Some(rest) => rank = rest,
+                None => return Some(Position::new(ledger, entries.select(rank as u32)?)),
+            }
+        }
+        None
+    }
+
+    /// All positions, ascending.
+    pub fn iter(&self) -> impl Iterator<Item = Position> {
+        self.iter_from(Position::MIN)
+    }
+
+    /// The positions from `start` on, ascending.
+    pub fn iter_from(&self, start: Position) -> impl Iterator<Item = Position> {
+        self.ledgers.range(start.ledger..).flat_map(move |(&ledger, entries)| {
+            let first = if ledger == start.ledger { start.entry } else { 0 };
+            entries.range(first..).map(move |entry| Position::new(ledger, entry))
+        })
+    }
+
+    /// The positions from `first` to `last`, both included.
+    pub fn between(&self, first: Position, last: Position) -> PositionSet {
+        let mut part = PositionSet::default();
+        for (&ledger, entries) in self.ledgers.range(first.ledger..).take_while(|&(&ledger, _)| ledger <= last.ledger) {
+            let mut entries = entries.clone();
+            if ledger == first.ledger {
+                entries.remove_range(..first.entry);
+            }
+            if ledger == last.ledger && last.entry < u32::MAX {
+                entries.remove_range(last.entry + 1..);
+            }
+            part.insert_ledger(ledger, entries);
+        }
+        part
+    }
+
+    /// Removes every position up to and including `last`.
+    pub fn remove_through(&mut self, last: Position) {
+        while let Some(oldest) = self.ledgers.first_entry().filter(|oldest| *oldest.key() < last.ledger) {
+            oldest.remove();
+        }
+        self.shrink(last.ledger, |entries| entries.remove_range(..=last.entry));
+    }
+
+    /// Keeps only the ledgers for which `keep` holds.
+    pub fn retain_ledgers(&mut self, mut keep: impl FnMut(u64) -> bool) {
+        self.ledgers.retain(|&ledger, _| keep(ledger));
+    }
+
+    /// Stores unbroken stretches as runs, which can shrink the set a thousandfold.
+    pub fn optimize(&mut self) {
+        self.ledgers.values_mut().for_each(|entries| _ = entries.optimize());
+    }
+
+    fn shrink<T>(&mut self, ledger: u64, change: impl FnOnce(&mut RoaringBitmap) -> T) -> Option<T> {
+        let Entry::Occupied(mut entries) = self.ledgers.entry(ledger) else { return None };
+        let result = change(entries.get_mut());
+        if entries.get().is_empty() {
+            entries.remove();
+        }
+        Some(result)
+    }
+}
+
+impl BitOrAssign<&PositionSet> for PositionSet {
+    fn bitor_assign(&mut self, other: &PositionSet) {
+        for (ledger, entries) in other.ledgers() {
+            let own = self.ledgers.entry(ledger).or_default();
+            // A union walks both bitmaps, which a handful of entries is not worth.
+            if entries.len() <= 8 { own.extend(entries) } else { *own |= entries }
+        }
+    }
+}
+
+impl SubAssign<&PositionSet> for PositionSet {
+    fn sub_assign(&mut self, other: &PositionSet) {
+        if self.ledgers.len() < other.ledgers.len() {
+            self.ledgers.retain(|ledger, own| {
+                other.ledgers.get(ledger).into_iter().for_each(|entries| *own -= entries);
+                !own.is_empty()
+            });
+        } else {
+            other.ledgers().for_each(|(ledger, entries)| _ = self.shrink(ledger, |own| *own -= entries));
+        }
+    }
+}
+
+impl Sub<&PositionSet> for PositionSet {
+    type Output = PositionSet;
+    fn sub(mut self, other: &PositionSet) -> PositionSet {
+        self -= other;
+        self
+    }
+}
+
+impl BitAnd for &PositionSet {
+    type Output = PositionSet;
+    fn bitand(self, other: &PositionSet) -> PositionSet {
+        let (fewer, more) = if self.ledgers.len() <= other.ledgers.len() { (self, other) } else { (other, self) };
+        let common = fewer.ledgers().filter_map(|(ledger, entries)| Some((ledger, entries & more.ledger(ledger)?)));
+        PositionSet { ledgers: common.filter(|(_, entries)| !entries.is_empty()).collect() }
+    }
+}
+
+impl Extend<Position> for PositionSet {
+    fn extend<I: IntoIterator<Item = Position>>(&mut self, positions: I) {
+        positions.into_iter().for_each(|position| _ = self.insert(position));
+    }
+}
+
+impl FromIterator<Position> for PositionSet {
+    fn from_iter<I: IntoIterator<Item = Position>>(positions: I) -> PositionSet {
+        let mut set = PositionSet::default();
+        set.extend(positions);
+        set
+    }
+}
+
+impl From<Position> for PositionSet {
+    fn from(position: Position) -> PositionSet {
+        [position].into_iter().collect()
+    }
+}

@@ -1,0 +1,234 @@
+//! Group commit. An idle log writes a batch at once; a busy one gathers what arrives meanwhile.
+//!
+//! Writes complete in any order, and only the unbroken prefix is confirmed.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::task::Waker;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{MaybeDone, maybe_done};
+use tokio::time::{Instant, sleep_until};
+
+use super::{Engine, FilledSegment, OpenSegment};
+use crate::Error;
+use crate::disk::{Buffer, Pending};
+use crate::format::frame::{self, Frame, Stamp};
+use crate::format::{BLOCK, FileName};
+use crate::shared::Submitted;
+use crate::types::SegmentId;
+
+const FRAME_BYTES: usize = 1 << 20;
+const IN_FLIGHT_MAX: usize = 4;
+const _: () = assert!(IN_FLIGHT_MAX as u64 <= frame::WINDOW);
+/// Beyond this many writes in flight, another must be worth its padding and its flush.
+const IN_FLIGHT_OF_ANY_SIZE: usize = 2;
+pub(crate) const WORTH_A_WRITE_BYTES: usize = 256 << 10;
+/// After this much quiet an empty frame vouches for the last ones, so that rot in them is not
+/// taken for a torn write.
+const MARKER_AFTER: Duration = Duration::from_millis(500);
+const DROP_CACHE_AFTER: Duration = Duration::from_secs(10);
+
+struct InFlight {
+    write: MaybeDone<Pending<Buffer>>,
+    frame: Frame,
+    segment: SegmentId,
+    offset: u64,
+    batches: u64,
+    batch_bytes: usize,
+    wakers: Vec<Waker>,
+}
+
+struct Committer<'a> {
+    engine: &'a Engine,
+    /// The segment being filled, and the offset of its next frame.
+    current: Option<(OpenSegment, u64)>,
+    next_frame: u64,
+    in_flight: VecDeque<InFlight>,
+    /// Segments left behind whose last frames may still be in flight.
+    left: VecDeque<FilledSegment>,
+    needs_marker: bool,
+    last_write: Instant,
+}
+
+impl Engine {
+    /// Returns once the store is closed and everything submitted is durable.
+    pub(super) async fn commit(&self) -> Result<(), Error> {
+        let mut log = Committer {
+            engine: self,
+            current: None,
+            next_frame: self.first_open_frame.get(),
+            in_flight: VecDeque::new(),
+            left: VecDeque::new(),
+            needs_marker: false,
+            last_write: Instant::now(),
+        };
+        // One timer, looked at when it fires: resetting it for each frame would cost more.
+        let mut quiet = std::pin::pin!(sleep_until(Instant::now()));
+        let mut timer_is_set = false;
+        loop {
+            while log.start_frame() {}
+            let closing = log.in_flight.is_empty() && {
+                let queue = self.shared.queue.lock();
+                queue.closed && queue.batches.is_empty()
+            };
+            if closing && !log.start_marker() {
+                return Ok(());
+            }
+            if log.needs_marker && (!timer_is_set || quiet.deadline() > log.last_write + MARKER_AFTER) {
+                quiet.as_mut().reset(log.last_write + MARKER_AFTER);
+                timer_is_set = true;
+            }
+            let has_writes = !log.in_flight.is_empty();
+            tokio::select! {
+                biased;
+                () = log.oldest_write(), if has_writes => log.confirm()?,
+                () = self.shared.queue_changed.notified() => {}
+                () = self.segment_ready.notified(), if log.current.is_none() => {}
+                () = &mut quiet, if timer_is_set && !has_writes => {
+                    let next = log.rest();
+                    timer_is_set = next.is_some();
+                    next.into_iter().for_each(|deadline| quiet.as_mut().reset(deadline));
+                }
+            }
+        }
+    }
+}
+
+impl Committer<'_> {
+    /// Drives every write, and ends when the oldest is done.
+    fn oldest_write(&mut self) -> impl Future<Output = ()> {
+        std::future::poll_fn(|context| {
+            self.in_flight.iter_mut().skip(1).for_each(|later| _ = later.write.poll_unpin(context));
+            self.in_flight.front_mut().map_or(std::task::Poll::Pending, |oldest| oldest.write.poll_unpin(context))
+        })
+    }
+
+    /// Does what quiet calls for, and says when to look again.
+    fn rest(&mut self) -> Option<Instant> {
+        let quiet_for = self.last_write.elapsed();
+        if quiet_for < MARKER_AFTER {
+            return Some(self.last_write + MARKER_AFTER);
+        }
+        if self.start_marker() || quiet_for < DROP_CACHE_AFTER {
+            return Some(self.last_write + DROP_CACHE_AFTER);
+        }
+        *self.engine.shared.cache.write() = Default::default();
+        Buffer::empty_pool();
+        None
+    }
+
+    /// The bytes of batches that fit the current segment, moving on if `needed` would not.
+    fn room(&mut self, needed: usize) -> Option<usize> {
+        let engine = self.engine;
+        let room = |offset: u64| {
+            ((engine.segment_bytes() - offset) as usize).checked_sub(frame::OVERHEAD).filter(|&room| room >= needed)
+        };
+        if let Some((segment, _)) = self.current.take_if(|(_, offset)| room(*offset).is_none()) {
+            self.left.push_back(FilledSegment { id: segment.id, next_frame: self.next_frame });
+            self.hand_over_filled();
+        }
+        if self.current.is_none() {
+            self.current = Some((engine.ready.borrow_mut().pop_front()?, BLOCK as u64));
+            engine.upkeep_due.notify_one();
+        }
+        room(self.current?.1)
+    }
+
+    fn start_frame(&mut self) -> bool {
+        if self.in_flight.len() >= IN_FLIGHT_MAX {
+            return false;
+        }
+        let shared = &self.engine.shared;
+        let in_flight_bytes: usize = self.in_flight.iter().map(|write| write.batch_bytes).sum();
+        let mut queue = shared.queue.lock();
+        if self.in_flight.len() >= IN_FLIGHT_OF_ANY_SIZE
+            && shared.pending_bytes.load(Relaxed) - in_flight_bytes < WORTH_A_WRITE_BYTES
+        {
+            return false;
+        }
+        let Some(first) = queue.batches.front().map(|first| first.batch.bytes()) else { return false };
+        let Some(room) = self.room(first) else { return false };
+        let limit = room.min((FRAME_BYTES - frame::OVERHEAD).max(first));
+        let mut bytes = 0;
+        let fitting = queue.batches.iter().take_while(|next| {
+            bytes += next.batch.bytes();
+            bytes <= limit
+        });
+        let count = fitting.count();
+        let submitted = queue.batches.drain(..count).collect();
+        drop(queue);
+        self.write(submitted);
+        self.needs_marker = true;
+        true
+    }
+
+    fn start_marker(&mut self) -> bool {
+        let starts = std::mem::take(&mut self.needs_marker) && self.room(0).is_some();
+        if starts {
+            self.write(Vec::new());
+        }
+        starts
+    }
+
+    fn write(&mut self, submitted: Vec<Submitted>) {
+        let stamp = Stamp { sequence: self.next_frame, durable_below: self.durable_below() };
+        let (segment, offset) = self.current.as_mut().expect("room was made");
+        let (count, batch_bytes) = (submitted.len() as u64, submitted.iter().map(|next| next.batch.bytes()).sum());
+        let mut wakers = Vec::new();
+        let batches = submitted.into_iter().map(|Submitted { batch, waker }| {
+            wakers.extend(waker);
+            batch
+        });
+        let (frame, buffer) = frame::encode(batches.collect(), stamp, segment.salt, *offset);
+        let write = maybe_done(self.engine.disk.write(&FileName::Log(segment.id).to_string(), *offset, buffer));
+        let length = frame.length as u64;
+        self.in_flight.push_back(InFlight {
+            write,
+            frame,
+            segment: segment.id,
+            offset: *offset,
+            batches: count,
+            batch_bytes,
+            wakers,
+        });
+        *offset += length;
+        self.next_frame += 1;
+        self.last_write = Instant::now();
+    }
+
+    fn durable_below(&self) -> u64 {
+        self.next_frame - self.in_flight.len() as u64
+    }
+
+    fn confirm(&mut self) -> Result<(), Error> {
+        let shared = &self.engine.shared;
+        while let Some(written) =
+            self.in_flight.front_mut().and_then(|oldest| std::pin::Pin::new(&mut oldest.write).take_output())
+        {
+            let done = self.in_flight.pop_front().expect("just looked at");
+            let buffer = written.map_err(|cause| Error::io(format!("write {}", FileName::Log(done.segment)), cause))?;
+            shared.cache.write().push(done.segment, done.offset, buffer, shared.options.cache_bytes);
+            self.engine.apply(done.segment, &done.frame);
+            shared.meters.written_bytes.fetch_add(done.frame.length as u64, Relaxed);
+            shared.meters.frames.fetch_add(1, Relaxed);
+            shared.pending_bytes.fetch_sub(done.batch_bytes, Relaxed);
+            shared.durable.fetch_add(done.batches, Release);
+            done.wakers.into_iter().for_each(Waker::wake);
+            if !done.frame.releases.is_empty() {
+                self.engine.reclaim_due.notify_one();
+            }
+        }
+        shared.progress.notify_waiters();
+        self.hand_over_filled();
+        Ok(())
+    }
+
+    fn hand_over_filled(&mut self) {
+        while self.left.front().is_some_and(|segment| segment.next_frame <= self.durable_below()) {
+            self.engine.filled.borrow_mut().extend(self.left.pop_front());
+            self.engine.upkeep_due.notify_one();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Errors, shaped by what the caller can do next.
+
+use std::io;
+use std::sync::Arc;
+
+/// Stored bytes that are not what was written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file} at offset {offset}: {what}")]
+pub struct Damage {
+    /// The file's name within the data directory.
+    pub file: String,
+    /// Where in the file.
+    pub offset: u64,
+    /// What is wrong there.
+    pub what: String,
+}
+
+impl Damage {
+    pub(crate) fn new(file: impl ToString, offset: u64, what: impl Into<String>) -> Damage {
+        Damage { file: file.to_string(), offset, what: what.into() }
+    }
+}
+
+/// Why a store could not be opened, or has stopped.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The operating system refused. After a failed write, unconfirmed batches may or may not exist.
+    #[error("cannot {action}: {cause}")]
+    Io {
+        /// What was being done, and to which file.
+        action: String,
+        /// The system's answer.
+        cause: Arc<io::Error>,
+    },
+    /// Another process has the directory open for writing.
+    #[error("another process is using it")]
+    Locked,
+    /// The store cannot tell what it holds. [`Access::Salvage`](crate::Access) opens what is left.
+    #[error("damage in {0}")]
+    Damaged(#[from] Damage),
+    /// A later release wrote this file.
+    #[error("{file} has format version {version}, which only a later release can read")]
+    Version {
+        /// The file's name.
+        file: String,
+        /// The version that it carries.
+        version: u32,
+    },
+    /// The directory holds no store, and it was not opened for writing.
+    #[error("it holds no store")]
+    NoStore,
+    /// The options contradict each other.
+    #[error("invalid options: {0}")]
+    Options(&'static str),
+    /// The entry was rejected: its batch would outgrow the limit.
+    #[error("a batch may take at most {limit} bytes")]
+    TooLarge {
+        /// The most that one batch may take.
+        limit: usize,
+    },
+    /// The store was closed, or is open for reading only.
+    #[error("the store is closed to writes")]
+    Closed,
+}
+
+impl Error {
+    pub(crate) fn io(action: impl Into<String>, cause: io::Error) -> Error {
+        Error::Io { action: action.into(), cause: Arc::new(cause) }
+    }
+
+    pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
+        matches!(self, Error::Io { cause, .. } if cause.kind() == kind)
+    }
+
+    pub(crate) fn is_disk_full(&self) -> bool {
+        self.is_io(io::ErrorKind::StorageFull) || self.is_io(io::ErrorKind::QuotaExceeded)
+    }
+}
+
+/// Why an entry could not be read.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ReadError {
+    /// It was released, or never written.
+    #[error("the entry was released")]
+    Released,
+    /// It may be readable later.
+    #[error(transparent)]
+    Unavailable(Error),
+    /// Its bytes are damaged or gone.
+    #[error("damage in {0}")]
+    Corrupt(Damage),
+}

@@ -1,0 +1,260 @@
+//! A sealed segment's index: one table for each extent, stored by column and read in place.
+//!
+//! A column holds each value's distance from the column's minimum, in as few bytes as the largest
+//! needs, so one that never changes takes none. A sorted tag has one more column: the row numbers
+//! in the order of its values.
+
+use bytes::Bytes;
+
+use super::codec::{Reader, put_varints};
+use super::{FileName, HEADER_BYTES, Header};
+use crate::types::Place;
+use crate::{Damage, EntryId, Error, Tag, Tags};
+
+/// Zeros after the last table, so that any value can be fetched with one 8-byte load.
+const SLACK: usize = 8;
+
+/// The rows of one extent, in ascending order of entry id.
+pub trait Table {
+    fn len(&self) -> usize;
+    fn entry(&self, row: usize) -> EntryId;
+    fn place(&self, row: usize) -> Place;
+    fn tag(&self, row: usize, tag: Tag) -> u64;
+    /// A bit for each tag that some row has.
+    fn tags_used(&self) -> u16;
+
+    /// The row with the `rank`th smallest value of `tag`, if the table knows without a scan.
+    fn ranked(&self, _tag: Tag, _rank: usize) -> Option<usize> {
+        None
+    }
+
+    fn tags(&self, row: usize) -> Tags {
+        let mut tags = Tags::default();
+        Tag::each_in(self.tags_used()).for_each(|tag| tags[tag] = self.tag(row, tag));
+        tags
+    }
+
+    fn row_of(&self, entry: EntryId) -> Option<usize> {
+        let is_it = |&row: &usize| row < self.len() && self.entry(row) == entry;
+        let if_contiguous = entry.checked_sub(self.entry(0))? as usize;
+        Some(if_contiguous)
+            .filter(is_it)
+            .or_else(|| Some(partition_point(self.len(), |row| self.entry(row) < entry)).filter(is_it))
+    }
+}
+
+/// The first of `0..length` for which `is_before` is false.
+pub fn partition_point(length: usize, is_before: impl Fn(usize) -> bool) -> usize {
+    let (mut low, mut high) = (0, length);
+    while low < high {
+        let middle = low + (high - low) / 2;
+        if is_before(middle) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    low
+}
+
+pub struct IndexBuilder {
+    bytes: Vec<u8>,
+    sorted_tags: u16,
+}
+
+impl IndexBuilder {
+    pub fn new(header: &Header, sorted_tags: u16) -> IndexBuilder {
+        IndexBuilder { bytes: header.encode(FileName::Index(header.segment)), sorted_tags }
+    }
+
+    /// Adds a table that has rows, and returns its offset in the file.
+    pub fn add(&mut self, table: &dyn Table) -> u32 {
+        let offset = self.bytes.len() as u32;
+        let (rows, used) = (table.len(), table.tags_used());
+        put_varints(&mut self.bytes, &[rows as u64, used.into(), (used & self.sorted_tags).into()]);
+        let column = |value: &dyn Fn(usize) -> u64| (0..rows).map(value).collect::<Vec<u64>>();
+        self.put_column(&column(&|row| u64::from(table.entry(row)) - row as u64));
+        self.put_column(&column(&|row| table.place(row).offset.into()));
+        self.put_column(&column(&|row| table.place(row).length.into()));
+        self.put_column(&column(&|row| table.place(row).packed.into()));
+        self.put_column(&column(&|row| table.place(row).inner.into()));
+        for tag in Tag::each_in(used) {
+            let values = column(&|row| table.tag(row, tag));
+            self.put_column(&values);
+            if self.sorted_tags & tag.bit() != 0 {
+                let mut order = column(&|row| row as u64);
+                order.sort_by_key(|&row| values[row as usize]);
+                self.put_column(&order);
+            }
+        }
+        offset
+    }
+
+    fn put_column(&mut self, values: &[u64]) {
+        let (min, max) = values.iter().fold((u64::MAX, 0), |(min, max), &value| (min.min(value), max.max(value)));
+        let width = width(max - min);
+        put_varints(&mut self.bytes, &[min, max - min]);
+        for value in values.iter().take_while(|_| width > 0) {
+            self.bytes.extend((value - min).to_le_bytes());
+            self.bytes.truncate(self.bytes.len() - (8 - width));
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.bytes.extend([0; SLACK]);
+        self.bytes.extend(crc32fast::hash(&self.bytes).to_le_bytes());
+        self.bytes
+    }
+}
+
+fn width(spread: u64) -> usize {
+    (u64::BITS - spread.leading_zeros()).div_ceil(8) as usize
+}
+
+/// An index file whose checksum has been verified.
+#[derive(Clone)]
+pub struct Index(Bytes);
+
+impl Index {
+    pub fn verify(file: FileName, salt: u64, bytes: Bytes) -> Result<Index, Error> {
+        let header = Header::decode(file, &bytes)?;
+        match bytes.split_last_chunk() {
+            Some((checked, checksum))
+                if header.salt == salt && crc32fast::hash(checked) == u32::from_le_bytes(*checksum) =>
+            {
+                Ok(Index(bytes))
+            }
+            _ => Err(Damage::new(file, HEADER_BYTES as u64, "the index fails its checksum").into()),
+        }
+    }
+
+    pub fn table(&self, offset: u32) -> Option<SealedTable<'_>> {
+        let mut reader = Reader::new(self.0.get(offset as usize..)?);
+        let rows = reader.varint::<u32>().filter(|&rows| rows > 0)? as usize;
+        let (used, sorted): (u16, u16) = (reader.varint()?, reader.varint()?);
+        let mut column = || {
+            let (min, width) = (reader.varint()?, width(reader.varint()?));
+            let values = reader.peek(rows * width + SLACK)?;
+            reader.bytes(rows * width)?;
+            Some(Column { min, width, values })
+        };
+        let mut table = SealedTable {
+            rows,
+            used,
+            entry_less_row: column()?,
+            place: [column()?, column()?, column()?, column()?],
+            tags: [None; Tag::COUNT],
+            orders: [None; Tag::COUNT],
+        };
+        for tag in Tag::each_in(used) {
+            table.tags[tag.number()] = Some(column()?);
+            if sorted & tag.bit() != 0 {
+                table.orders[tag.number()] = Some(column()?);
+            }
+        }
+        Some(table)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Column<'a> {
+    min: u64,
+    width: usize,
+    values: &'a [u8],
+}
+
+impl Column<'_> {
+    fn get(&self, row: usize) -> u64 {
+        let word = self.values[row * self.width..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
+        self.min.wrapping_add(word & ((1u128 << (8 * self.width)) - 1) as u64)
+    }
+}
+
+pub struct SealedTable<'a> {
+    rows: usize,
+    used: u16,
+    /// Constant, and so free, when the entries are contiguous.
+    entry_less_row: Column<'a>,
+    place: [Column<'a>; 4],
+    tags: [Option<Column<'a>>; Tag::COUNT],
+    orders: [Option<Column<'a>>; Tag::COUNT],
+}
+
+impl Table for SealedTable<'_> {
+    fn len(&self) -> usize {
+        self.rows
+    }
+
+    fn entry(&self, row: usize) -> EntryId {
+        self.entry_less_row.get(row).wrapping_add(row as u64) as EntryId
+    }
+
+    fn place(&self, row: usize) -> Place {
+        let get = |column: usize| self.place[column].get(row) as u32;
+        Place { offset: get(0), length: get(1), packed: get(2), inner: get(3) }
+    }
+
+    fn tag(&self, row: usize, tag: Tag) -> u64 {
+        self.tags[tag.number()].map_or(0, |column| column.get(row))
+    }
+
+    fn tags_used(&self) -> u16 {
+        self.used
+    }
+
+    fn ranked(&self, tag: Tag, rank: usize) -> Option<usize> {
+        self.orders[tag.number()].map(|order| (order.get(rank) as usize).min(self.rows - 1))
+    }
+}
+
+/// A table that is still growing, in memory.
+#[derive(Clone, Debug, Default)]
+pub struct OpenTable {
+    rows: Vec<OpenRow>,
+    /// The present tags of each row, packed.
+    values: Vec<u64>,
+    used: u16,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct OpenRow {
+    entry: EntryId,
+    place: Place,
+    values_at: u32,
+    present: u16,
+}
+
+impl OpenTable {
+    pub fn push(&mut self, entry: EntryId, place: Place, tags: &Tags) {
+        let present = tags.present();
+        self.rows.push(OpenRow { entry, place, values_at: self.values.len() as u32, present });
+        self.values.extend(Tag::each_in(present).map(|tag| tags[tag]));
+        self.used |= present;
+    }
+}
+
+impl Table for OpenTable {
+    fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn entry(&self, row: usize) -> EntryId {
+        self.rows[row].entry
+    }
+
+    fn place(&self, row: usize) -> Place {
+        self.rows[row].place
+    }
+
+    fn tag(&self, row: usize, tag: Tag) -> u64 {
+        let OpenRow { values_at, present, .. } = self.rows[row];
+        if present & tag.bit() == 0 {
+            return 0;
+        }
+        self.values[(values_at + (present & (tag.bit() - 1)).count_ones()) as usize]
+    }
+
+    fn tags_used(&self) -> u16 {
+        self.used
+    }
+}

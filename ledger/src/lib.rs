@@ -1,0 +1,55 @@
+//! Durable ledgers in shared segments that give their disk space back.
+//!
+//! A *ledger* is a sequence of entries with one writer, a [`Log`], which rolls over to a new ledger
+//! at a fixed size. Entries of any number of ledgers go into a [`Batch`], which the [`Store`] makes
+//! durable as a whole, after every batch submitted before it. Release the entries you no longer
+//! need, in any order, and the store frees their bytes by itself.
+//!
+//! ```
+//! use ebbline_ledger::{Batch, Log, Options, Owner, Rollover, Store, Tags};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let directory = tempfile::tempdir()?;
+//! let store = Store::open(directory.path(), Options::default()).await?;
+//! let mut log = Log::new(&store, Owner([1, 0, 0]), Rollover::default());
+//!
+//! let mut batch = Batch::default();
+//! let position = log.append(&mut batch, Tags::default(), "hello".into(), 0)?;
+//! store.commit(batch).await?; // on stable storage from here on
+//! assert_eq!(store.read_one(position).await?, "hello");
+//!
+//! let mut batch = Batch::default();
+//! batch.release(position.ledger, [position.entry].into());
+//! store.commit(batch).await?;
+//! assert!(store.read_one(position).await.is_err());
+//! store.close().await?;
+//! # Ok(())
+//! # }
+//! ```
+#![warn(missing_docs)]
+
+mod batch;
+mod cache;
+pub mod disk;
+mod engine;
+mod error;
+mod format;
+mod indexes;
+pub mod inspect;
+mod layout;
+mod log;
+mod options;
+mod query;
+mod read;
+mod shared;
+mod store;
+mod types;
+
+pub use batch::Batch;
+pub use error::{Damage, Error, ReadError};
+pub use log::{Log, Rollover};
+pub use options::{Access, Options};
+pub use query::{LedgerInfo, Row};
+pub use store::{Stats, Store, Ticket};
+pub use types::{EntryId, LedgerId, Owner, Position, Size, Tag, Tags};

@@ -1,0 +1,298 @@
+//! Questions about live entries that indexes answer without reading a payload.
+
+use std::collections::BinaryHeap;
+use std::ops::RangeInclusive;
+
+use roaring::RoaringBitmap;
+
+use crate::format::FileName;
+use crate::format::index::{Table, partition_point};
+use crate::layout::{Extent, Rows};
+use crate::shared::Shared;
+use crate::types::Place;
+use crate::{Damage, EntryId, Error, LedgerId, Owner, Position, Size, Store, Tag, Tags};
+
+/// A ledger that has live entries.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LedgerInfo {
+    /// Its id.
+    pub id: LedgerId,
+    /// Whose it is.
+    pub owner: Owner,
+    /// The entries that are durable and not released.
+    pub live: RoaringBitmap,
+    /// What they amount to.
+    pub size: Size,
+}
+
+/// Where an entry lay when it was looked up. It may have moved since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub file: FileName,
+    pub salt: u64,
+    /// Unknown if the segment's index is unreadable.
+    pub place: Option<Place>,
+}
+
+/// A live entry without its payload.
+#[derive(Clone, Debug)]
+pub struct Row {
+    /// Its name.
+    pub position: Position,
+    /// Its tags: all 0 if its index is damaged, in which case reading it says so.
+    pub tags: Tags,
+    pub(crate) source: Source,
+}
+
+impl Row {
+    /// The length of its payload.
+    pub fn length(&self) -> usize {
+        self.source.place.map_or(0, |place| place.length as usize)
+    }
+}
+
+/// One extent during a query. `table` is absent if it was not asked for or is unreadable.
+pub(crate) struct Visit<'a> {
+    pub extent: &'a Extent,
+    pub table: Option<&'a dyn Table>,
+    file: FileName,
+    salt: u64,
+}
+
+impl Visit<'_> {
+    fn row(&self, entry: EntryId) -> Row {
+        let found = self.table.and_then(|table| Some((table, table.row_of(entry)?)));
+        Row {
+            position: Position { ledger: self.extent.first.ledger, entry },
+            tags: found.map(|(table, row)| table.tags(row)).unwrap_or_default(),
+            source: Source { file: self.file, salt: self.salt, place: found.map(|(table, row)| table.place(row)) },
+        }
+    }
+
+    /// The size of some of the extent's live entries; an estimate if the index is damaged.
+    pub fn measure(&self, entries: &RoaringBitmap) -> Size {
+        let (live, count) = (self.extent.live, entries.len());
+        let Some(table) = self.table.filter(|_| count < live.entries) else {
+            let share = |total: u64| (u128::from(total) * u128::from(count) / u128::from(live.entries.max(1))) as u64;
+            return Size { entries: count, bytes: share(live.bytes), weight: share(live.weight) };
+        };
+        let mut size = Size::default();
+        for row in entries.iter().filter_map(|entry| table.row_of(entry)) {
+            size += Size::of_entry(table.place(row).length.into(), table.tag(row, Tag::WEIGHT));
+        }
+        size
+    }
+}
+
+impl Shared {
+    /// Visits the extent that holds `from`, or the next one of its ledger.
+    ///
+    /// A sealed index is touched outside the layout's lock, because it may have to be paged in.
+    pub fn visit<T>(
+        &self,
+        from: Position,
+        needs_table: impl Fn(&Extent) -> bool,
+        visitor: impl FnOnce(Visit) -> T,
+    ) -> Option<T> {
+        loop {
+            let layout = self.layout.read();
+            let extent = layout.extent_from(from)?;
+            let segment = &layout.segments[&extent.segment];
+            let (file, salt) = (segment.file(), segment.record.salt);
+            let offset = match &extent.rows {
+                Rows::Open(table) => return Some(visitor(Visit { extent, table: Some(&**table), file, salt })),
+                Rows::Sealed(_) if !needs_table(extent) => {
+                    return Some(visitor(Visit { extent, table: None, file, salt }));
+                }
+                Rows::Sealed(offset) => *offset,
+            };
+            let extent = &extent.clone();
+            drop(layout);
+            let index = self.indexes.get(extent.segment, salt);
+            let table = index.as_ref().ok().and_then(|index| index.table(offset));
+            if table.is_none() {
+                if self.layout.read().extent_from(from).is_none_or(|now| now.segment != extent.segment) {
+                    continue; // It moved or died meanwhile, and its index went with it.
+                }
+                match &index {
+                    Err(Error::Damaged(damage)) => self.report(damage),
+                    Err(error) => tracing::warn!("{error}"),
+                    Ok(_) => self.report(&Damage::new(
+                        FileName::Index(extent.segment),
+                        offset.into(),
+                        "a table is unreadable",
+                    )),
+                }
+            }
+            return Some(visitor(Visit { extent, table: table.as_ref().map(|table| table as &dyn Table), file, salt }));
+        }
+    }
+
+    /// Visits each extent that may hold some of `entries`.
+    fn visit_each(
+        &self,
+        ledger: LedgerId,
+        entries: &RoaringBitmap,
+        needs_table: impl Fn(&Extent) -> bool,
+        mut visitor: impl FnMut(Visit),
+    ) {
+        let mut next = entries.min();
+        while let Some(entry) = next {
+            let last = self.visit(Position { ledger, entry }, &needs_table, |visit| {
+                let last = visit.extent.last;
+                visitor(visit);
+                last
+            });
+            next = last.and_then(|last| entries.range(last + 1..).next());
+        }
+    }
+
+    /// The live ones among `entries`, extent by extent: its first position, them, and their size.
+    pub fn split(&self, ledger: LedgerId, entries: &RoaringBitmap) -> Vec<(Position, RoaringBitmap, Size)> {
+        let mut parts = Vec::new();
+        let is_partial = |extent: &Extent| (1..extent.live.entries).contains(&extent.live_among(entries).len());
+        self.visit_each(ledger, entries, is_partial, |visit| {
+            let live = visit.extent.live_among(entries);
+            if !live.is_empty() {
+                let size = visit.measure(&live);
+                parts.push((visit.extent.first, live, size));
+            }
+        });
+        parts
+    }
+
+    pub fn rows(&self, positions: impl IntoIterator<Item = Position>) -> Vec<Row> {
+        let mut positions = positions.into_iter().peekable();
+        let mut rows = Vec::with_capacity(positions.size_hint().0);
+        while let Some(&from) = positions.peek() {
+            let holds = |extent: &Extent, position: &Position| {
+                (extent.first..=Position { entry: extent.last, ..extent.first }).contains(position)
+            };
+            let found = self.visit(
+                from,
+                |extent| holds(extent, &from),
+                |visit| {
+                    while let Some(position) = positions.next_if(|position| holds(visit.extent, position)) {
+                        if !visit.extent.dead.contains(position.entry) {
+                            rows.push(visit.row(position.entry));
+                        }
+                    }
+                    holds(visit.extent, &from)
+                },
+            );
+            if found != Some(true) {
+                positions.next();
+            }
+        }
+        rows
+    }
+}
+
+impl Store {
+    /// Every ledger with live entries, in order of id.
+    pub fn ledgers(&self) -> Vec<LedgerInfo> {
+        let mut ledgers: Vec<LedgerInfo> = Vec::new();
+        for extent in self.shared().layout.read().extents.values() {
+            match ledgers.last_mut().filter(|ledger| ledger.id == extent.first.ledger) {
+                Some(ledger) => {
+                    ledger.live |= extent.live_entries();
+                    ledger.size += extent.live;
+                }
+                None => ledgers.push(LedgerInfo {
+                    id: extent.first.ledger,
+                    owner: extent.owner,
+                    live: extent.live_entries(),
+                    size: extent.live,
+                }),
+            }
+        }
+        ledgers
+    }
+
+    /// The rows of the live ones among `positions`, in the order given. Ascending order is
+    /// fastest. The iterator must not itself call the store.
+    pub fn rows(&self, positions: impl IntoIterator<Item = Position>) -> Vec<Row> {
+        self.shared().rows(positions)
+    }
+
+    /// What the live ones among `entries` amount to. Whole extents cost nothing to measure.
+    pub fn measure(&self, ledger: LedgerId, entries: &RoaringBitmap) -> Size {
+        let mut total = Size::default();
+        self.shared().split(ledger, entries).into_iter().for_each(|(_, _, size)| total += size);
+        total
+    }
+
+    /// The live ones among `entries` whose `tag` is present and within `values`.
+    pub fn select(
+        &self,
+        ledger: LedgerId,
+        entries: &RoaringBitmap,
+        tag: Tag,
+        values: RangeInclusive<u64>,
+    ) -> RoaringBitmap {
+        let values = *values.start().max(&1)..=*values.end();
+        let mut selected = RoaringBitmap::new();
+        let has_tag = |extent: &Extent| extent.tags_used & tag.bit() != 0;
+        self.shared().visit_each(ledger, entries, has_tag, |visit| {
+            let Some(table) = visit.table.filter(|_| has_tag(visit.extent)) else { return };
+            let matches = |row: usize| values.contains(&table.tag(row, tag));
+            if table.ranked(tag, 0).is_none() {
+                let live = visit.extent.live_among(entries);
+                return selected.extend(live.iter().filter(|&entry| table.row_of(entry).is_some_and(matches)));
+            }
+            let row_at = |rank: usize| table.ranked(tag, rank).unwrap_or(0);
+            let start = partition_point(table.len(), |rank| table.tag(row_at(rank), tag) < *values.start());
+            let end = partition_point(table.len(), |rank| table.tag(row_at(rank), tag) <= *values.end());
+            if end.saturating_sub(start) == table.len() {
+                selected |= visit.extent.live_among(entries);
+            } else if start < end {
+                let mut found: Vec<EntryId> = (start..end).map(|rank| table.entry(row_at(rank))).collect();
+                found.sort_unstable();
+                selected |= visit.extent.live_among(entries) & found.into_iter().collect::<RoaringBitmap>();
+            }
+        });
+        selected.optimize();
+        selected
+    }
+
+    /// The next `limit` live entries of `among` in order of `tag`'s value, then of position, that
+    /// come after `after` in that order. Entries without the tag are left out.
+    ///
+    /// For a [sorted tag](crate::Options::sorted_tags) this costs a binary search in each extent.
+    pub fn ascending<'a>(
+        &self,
+        among: impl IntoIterator<Item = (LedgerId, &'a RoaringBitmap)>,
+        tag: Tag,
+        after: (u64, Position),
+        limit: usize,
+    ) -> Vec<(u64, Position)> {
+        let after = after.max((0, Position { ledger: LedgerId::MAX, entry: EntryId::MAX }));
+        let mut best: BinaryHeap<(u64, Position)> = BinaryHeap::new();
+        let has_tag = |extent: &Extent| extent.tags_used & tag.bit() != 0;
+        for (ledger, entries) in among {
+            self.shared().visit_each(ledger, entries, has_tag, |visit| {
+                let Some(table) = visit.table.filter(|_| has_tag(visit.extent)) else { return };
+                let sorted = table.ranked(tag, 0).is_some();
+                let key = |rank: usize| {
+                    let row = table.ranked(tag, rank).unwrap_or(rank);
+                    (table.tag(row, tag), Position { ledger, entry: table.entry(row) })
+                };
+                let start = if sorted { partition_point(table.len(), |rank| key(rank) <= after) } else { 0 };
+                for key in (start..table.len()).map(key) {
+                    if best.len() >= limit && best.peek().is_none_or(|worst| key > *worst) {
+                        if sorted {
+                            break;
+                        }
+                    } else if key > after && entries.contains(key.1.entry) && !visit.extent.dead.contains(key.1.entry) {
+                        if best.len() >= limit {
+                            best.pop();
+                        }
+                        best.push(key);
+                    }
+                }
+            });
+        }
+        best.into_sorted_vec()
+    }
+}

@@ -1,0 +1,185 @@
+//! Reading payloads: from the tail cache, else by as few direct reads as cover them.
+//!
+//! Readers pin nothing. A segment may be reused or punched under a read; the entry's checksum
+//! then fails, and the entry is looked up again to tell a move or a release from damage.
+
+use std::io;
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use tokio::sync::oneshot;
+
+use crate::format::{self, BLOCK, ENTRY_CHECKSUM_BYTES, FileName, cold};
+use crate::shared::{ReadJob, Shared};
+use crate::types::Place;
+use crate::{Damage, Error, Position, ReadError, Row, Store};
+
+/// Reading across a gap this small is cheaper than a second read.
+const GAP_BYTES_MAX: u64 = 32 << 10;
+const READ_BYTES_MAX: u64 = 1 << 20;
+const READS_IN_FLIGHT_PER_CALL: usize = 4;
+
+/// One read, and the rows that it serves.
+struct Stretch {
+    file: FileName,
+    bytes: Range<u64>,
+    rows: Vec<(usize, Place)>,
+}
+
+fn plan(mut wanted: Vec<(FileName, usize, Place)>) -> Vec<Stretch> {
+    wanted.sort_by_key(|(file, _, place)| (*file, place.offset));
+    let mut stretches: Vec<Stretch> = Vec::new();
+    for (file, index, place) in wanted {
+        let span = place.span();
+        let reaches = |last: &&mut Stretch| {
+            last.file == file
+                && span.start <= last.bytes.end + GAP_BYTES_MAX
+                && span.end - last.bytes.start <= READ_BYTES_MAX - BLOCK as u64
+        };
+        match stretches.last_mut().filter(reaches) {
+            Some(last) => {
+                last.bytes.end = last.bytes.end.max(span.end);
+                last.rows.push((index, place));
+            }
+            None => stretches.push(Stretch {
+                file,
+                bytes: span.start - span.start % BLOCK as u64..span.end,
+                rows: vec![(index, place)],
+            }),
+        }
+    }
+    stretches
+}
+
+impl Stretch {
+    /// Cuts this stretch's payloads out of its `bytes`; `None` where a checksum fails.
+    fn payloads<'a>(&'a self, bytes: &'a Bytes, rows: &'a [Row]) -> impl Iterator<Item = Option<Bytes>> + 'a {
+        // A payload keeps its whole buffer alive, so a few in a large buffer are copied out.
+        let sparse = self.rows.iter().map(|(_, place)| place.length as usize).sum::<usize>() < bytes.len() / 2;
+        let mut unpacked: Option<(u32, Option<Bytes>)> = None;
+        self.rows.iter().map(move |&(index, place)| {
+            let span = place.span();
+            let within = (span.start - self.bytes.start) as usize..(span.end - self.bytes.start) as usize;
+            let mut stored = bytes.get(within)?;
+            if place.packed != 0 {
+                unpacked.take_if(|(offset, _)| *offset != place.offset);
+                let (_, block) = unpacked.get_or_insert_with(|| (place.offset, cold::unpack(stored).map(Bytes::from)));
+                stored =
+                    block.as_ref()?.get(place.inner as usize..)?.get(..ENTRY_CHECKSUM_BYTES + place.length as usize)?;
+            }
+            let row = &rows[index];
+            let payload = format::entry_is_intact(row.position, row.source.salt, stored)
+                .then(|| &stored[ENTRY_CHECKSUM_BYTES..])?;
+            Some(if sparse || place.packed != 0 { Bytes::copy_from_slice(payload) } else { bytes.slice_ref(payload) })
+        })
+    }
+}
+
+impl Shared {
+    fn cached(&self, rows: &[Row]) -> Vec<Option<Bytes>> {
+        let cache = self.cache.read();
+        rows.iter().map(|row| cache.payload(row.source.file.segment()?, row.source.place?)).collect()
+    }
+
+    pub async fn read_file(&self, file: FileName, offset: u64, length: usize) -> Result<Bytes, ReadError> {
+        let (reply, answer) = oneshot::channel();
+        let stopped = || ReadError::Unavailable(Error::Closed);
+        self.reads
+            .send(ReadJob { file, offset, length: length.next_multiple_of(BLOCK), reply })
+            .await
+            .map_err(|_| stopped())?;
+        match answer.await.map_err(|_| stopped())? {
+            Ok(buffer) => Ok(Bytes::from_owner(buffer)),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                Err(ReadError::Corrupt(Damage::new(file, 0, "the file is missing")))
+            }
+            Err(cause) => Err(ReadError::Unavailable(Error::io(format!("read {file}"), cause))),
+        }
+    }
+
+    /// Reads each row from where it says that it lies.
+    async fn read_in_place(&self, rows: &[Row]) -> Vec<Result<Bytes, ReadError>> {
+        let mut wanted = Vec::new();
+        let mut results: Vec<_> =
+            self.cached(rows).into_iter().map(|cached| cached.ok_or(ReadError::Released)).collect();
+        for (index, row) in rows.iter().enumerate() {
+            match row.source.place {
+                _ if results[index].is_ok() => {}
+                Some(place) => wanted.push((row.source.file, index, place)),
+                None => results[index] = Err(self.why_unindexed(row)),
+            }
+        }
+        let mut reads = stream::iter(plan(wanted))
+            .map(|stretch| async move {
+                let bytes = self
+                    .read_file(stretch.file, stretch.bytes.start, (stretch.bytes.end - stretch.bytes.start) as usize)
+                    .await;
+                (stretch, bytes)
+            })
+            .buffered(READS_IN_FLIGHT_PER_CALL);
+        while let Some((stretch, bytes)) = reads.next().await {
+            match bytes {
+                Err(error) => stretch.rows.iter().for_each(|&(index, _)| results[index] = Err(error.clone())),
+                Ok(bytes) => {
+                    for (&(index, place), payload) in stretch.rows.iter().zip(stretch.payloads(&bytes, rows)) {
+                        let what = || format!("entry {} fails its checksum", rows[index].position);
+                        results[index] = payload
+                            .ok_or_else(|| ReadError::Corrupt(Damage::new(stretch.file, place.offset.into(), what())));
+                    }
+                }
+            }
+        }
+        results
+    }
+
+    fn why_unindexed(&self, row: &Row) -> ReadError {
+        let id = row.source.file.segment().unwrap_or_default();
+        match self.indexes.get(id, row.source.salt) {
+            Err(Error::Damaged(damage)) => ReadError::Corrupt(damage),
+            Err(error) => ReadError::Unavailable(error),
+            Ok(_) => {
+                ReadError::Corrupt(Damage::new(FileName::Index(id), 0, format!("entry {} has no row", row.position)))
+            }
+        }
+    }
+
+    pub async fn read(&self, rows: &[Row]) -> Vec<Result<Bytes, ReadError>> {
+        let mut results = self.read_in_place(rows).await;
+        for (row, result) in rows.iter().zip(&mut results) {
+            let mut tried = row.source;
+            while let Err(ReadError::Corrupt(damage)) = result {
+                let now = self.rows([row.position]);
+                match now.first() {
+                    None => *result = Err(ReadError::Released),
+                    Some(row) if row.source == tried => {
+                        self.report(damage);
+                        break;
+                    }
+                    Some(row) => {
+                        tried = row.source;
+                        *result = self.read_in_place(&now).await.remove(0);
+                    }
+                }
+            }
+        }
+        results
+    }
+}
+
+impl Store {
+    /// The payloads of those rows that were written so recently that they are still in memory.
+    pub fn cached(&self, rows: &[Row]) -> Vec<Option<Bytes>> {
+        self.shared().cached(rows)
+    }
+
+    /// The payload of each row. Whatever comes from the disk has passed its checksum.
+    pub async fn read(&self, rows: &[Row]) -> Vec<Result<Bytes, ReadError>> {
+        self.shared().read(rows).await
+    }
+
+    /// The payload at one position.
+    pub async fn read_one(&self, position: Position) -> Result<Bytes, ReadError> {
+        self.read(&self.rows([position])).await.pop().unwrap_or(Err(ReadError::Released))
+    }
+}

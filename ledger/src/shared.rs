@@ -1,0 +1,134 @@
+//! What the handles on any thread share with the engine, which alone changes the layout.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::task::Waker;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use crate::cache::TailCache;
+use crate::disk::{Buffer, Disk};
+use crate::format::FileName;
+use crate::indexes::Indexes;
+use crate::layout::Layout;
+use crate::{Batch, Damage, Error, Options};
+
+const READS_QUEUED_MAX: usize = 256;
+const DAMAGE_KEPT_MAX: usize = 1000;
+
+pub(crate) struct Submitted {
+    pub batch: Batch,
+    pub waker: Option<Waker>,
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    pub batches: VecDeque<Submitted>,
+    /// How many batches have ever been submitted: the last ticket.
+    pub submitted: u64,
+    pub closed: bool,
+}
+
+pub(crate) struct ReadJob {
+    pub file: FileName,
+    pub offset: u64,
+    pub length: usize,
+    pub reply: oneshot::Sender<std::io::Result<Buffer>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Meters {
+    pub written_bytes: AtomicU64,
+    pub frames: AtomicU64,
+    pub reclaimed_bytes: AtomicU64,
+    pub moved_bytes: AtomicU64,
+    pub free_bytes: AtomicU64,
+    /// Spare segments, files about to be unlinked, the reserve and the manifest.
+    pub unlisted_bytes: AtomicU64,
+}
+
+pub(crate) struct Shared {
+    pub options: Options,
+    pub io_path: String,
+    pub epoch: u64,
+    pub layout: RwLock<Layout>,
+    pub indexes: Indexes,
+    pub cache: RwLock<TailCache>,
+    pub queue: Mutex<Queue>,
+    pub queue_changed: Notify,
+    /// How many batches are durable.
+    pub durable: AtomicU64,
+    pub pending_bytes: AtomicUsize,
+    pub full: AtomicBool,
+    /// Signalled when any of `durable`, `pending_bytes` and `outcome` changes.
+    pub progress: Notify,
+    pub reads: mpsc::Sender<ReadJob>,
+    pub next_ledger: AtomicU64,
+    pub meters: Meters,
+    /// The first damage seen in each file.
+    pub damage: Mutex<BTreeMap<String, Damage>>,
+    /// Set when the engine has stopped.
+    pub outcome: OnceLock<Result<(), Error>>,
+}
+
+impl Shared {
+    pub fn new(disk: &dyn Disk, options: Options, layout: Layout, epoch: u64) -> (Shared, mpsc::Receiver<ReadJob>) {
+        let (reads, read_jobs) = mpsc::channel(READS_QUEUED_MAX);
+        let shared = Shared {
+            options,
+            io_path: disk.describe(),
+            epoch,
+            layout: RwLock::new(layout),
+            indexes: Indexes::new(disk.mapper()),
+            cache: RwLock::default(),
+            queue: Mutex::default(),
+            queue_changed: Notify::new(),
+            durable: AtomicU64::new(0),
+            pending_bytes: AtomicUsize::new(0),
+            full: AtomicBool::new(false),
+            progress: Notify::new(),
+            reads,
+            next_ledger: AtomicU64::new(0),
+            meters: Meters::default(),
+            damage: Mutex::default(),
+            outcome: OnceLock::new(),
+        };
+        (shared, read_jobs)
+    }
+
+    pub fn close(&self) {
+        self.queue.lock().closed = true;
+        self.queue_changed.notify_one();
+    }
+
+    pub fn finish(&self, outcome: Result<(), Error>) {
+        self.close();
+        self.outcome.get_or_init(|| outcome);
+        self.progress.notify_waiters();
+    }
+
+    /// Waits until `is_reached`, or fails with the reason why the engine stopped first.
+    pub async fn wait_until(&self, is_reached: impl Fn() -> bool) -> Result<(), Error> {
+        loop {
+            let progress = self.progress.notified();
+            let outcome = self.outcome.get();
+            if is_reached() {
+                return Ok(());
+            }
+            if let Some(outcome) = outcome {
+                return outcome.clone().and(Err(Error::Closed));
+            }
+            progress.await;
+        }
+    }
+
+    pub fn report(&self, damage: &Damage) {
+        let mut known = self.damage.lock();
+        if known.len() < DAMAGE_KEPT_MAX && !known.contains_key(&damage.file) {
+            tracing::error!("damage in {damage}");
+            known.insert(damage.file.clone(), damage.clone());
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The handle through which any thread opens, writes to and closes a store.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::task::Waker;
+
+use tokio::sync::oneshot;
+
+use crate::disk::{Directory, Disk, RealDisk, Threads, Uring};
+use crate::engine::Engine;
+use crate::format::{BLOCK, frame};
+use crate::shared::{Shared, Submitted};
+use crate::{Access, Batch, Damage, Error, LedgerId, Options, Size};
+
+const BLOCKING_THREADS_MAX: usize = 16;
+
+/// A submitted batch's place in line. Batches become durable in the order of their tickets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// A store's space and work. Totals count from when it was opened.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The entries that are not released.
+    pub live: Size,
+    /// The space that the store's files take.
+    pub disk_bytes: u64,
+    /// The space left on the file system.
+    pub free_bytes: u64,
+    /// Everything written, by commits and by upkeep.
+    pub written_bytes: u64,
+    /// Group commits.
+    pub frames: u64,
+    /// Space freed for reuse or given back.
+    pub reclaimed_bytes: u64,
+    /// Payload bytes moved to cold segments.
+    pub moved_bytes: u64,
+}
+
+/// Closes the store when the last handle goes.
+struct Closer(Arc<Shared>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+/// An open data directory. Clones are cheap and share it.
+#[derive(Clone)]
+pub struct Store(Arc<Closer>);
+
+impl std::fmt::Debug for Store {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Store").field("epoch", &self.epoch()).finish_non_exhaustive()
+    }
+}
+
+impl Store {
+    /// Opens or creates the store in `path`, recovers it, and starts its thread.
+    pub async fn open(path: impl AsRef<Path>, options: Options) -> Result<Store, Error> {
+        let (path, (opened, store)) = (path.as_ref().to_owned(), oneshot::channel());
+        let thread = std::thread::Builder::new().name("ledger".into());
+        thread.spawn(move || run_thread(&path, options, opened)).map_err(|cause| Error::io("start a thread", cause))?;
+        store.await.map_err(|_| Error::Closed)?
+    }
+
+    /// Opens a store on any [`Disk`]. It works while the returned future is polled, on a tokio
+    /// runtime with timers.
+    pub async fn open_on(
+        disk: impl Disk + 'static,
+        options: Options,
+    ) -> Result<(Store, impl Future<Output = ()>), Error> {
+        let (engine, read_jobs) = Engine::recover(Rc::new(disk), options).await?;
+        let shared = engine.shared.clone();
+        let store = Store(Arc::new(Closer(shared.clone())));
+        Ok((store, async move { shared.finish(engine.run(read_jobs).await) }))
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.0
+    }
+
+    pub(crate) fn new_ledger(&self) -> LedgerId {
+        self.shared().next_ledger.fetch_add(1, Relaxed)
+    }
+
+    /// The most that one batch may take, by [`Batch::bytes`].
+    pub fn batch_bytes_max(&self) -> usize {
+        self.shared().options.segment_bytes as usize - BLOCK - frame::OVERHEAD
+    }
+
+    /// Queues a batch without waiting, and wakes `waker` once it is durable. After an error
+    /// nothing of it will be written. Callers keep the queue bounded through [`Store::room`].
+    pub fn submit(&self, batch: Batch, waker: Option<Waker>) -> Result<Ticket, Error> {
+        let (shared, limit) = (self.shared(), self.batch_bytes_max());
+        if batch.bytes() > limit {
+            return Err(Error::TooLarge { limit });
+        }
+        let mut queue = shared.queue.lock();
+        if queue.closed || shared.options.access == Access::Read {
+            return Err(Error::Closed);
+        }
+        shared.pending_bytes.fetch_add(batch.bytes(), Relaxed);
+        queue.batches.push_back(Submitted { batch, waker });
+        queue.submitted += 1;
+        let (ticket, is_first) = (Ticket(queue.submitted), queue.batches.len() == 1);
+        drop(queue);
+        if is_first || shared.pending_bytes.load(Relaxed) >= crate::engine::WORTH_A_WRITE_BYTES {
+            shared.queue_changed.notify_one();
+        }
+        Ok(ticket)
+    }
+
+    /// Whether that batch, and so every earlier one, is on stable storage and readable.
+    pub fn is_durable(&self, ticket: Ticket) -> bool {
+        self.shared().durable.load(Acquire) >= ticket.0
+    }
+
+    /// Waits for [`Store::is_durable`]. After an error the batch may or may not exist.
+    pub async fn durable(&self, ticket: Ticket) -> Result<(), Error> {
+        self.shared().wait_until(|| self.is_durable(ticket)).await
+    }
+
+    /// The ticket of the last batch that anyone submitted.
+    pub fn last_ticket(&self) -> Ticket {
+        Ticket(self.shared().queue.lock().submitted)
+    }
+
+    /// Waits for room, submits the batch and waits until it is durable.
+    pub async fn commit(&self, batch: Batch) -> Result<(), Error> {
+        self.room().await?;
+        self.durable(self.submit(batch, None)?).await
+    }
+
+    /// Waits while more than [`Options::pending_bytes`] are on their way to the disk.
+    pub async fn room(&self) -> Result<(), Error> {
+        let shared = self.shared();
+        let has_room = || shared.pending_bytes.load(Relaxed) <= shared.options.pending_bytes;
+        if has_room() { Ok(()) } else { shared.wait_until(has_room).await }
+    }
+
+    /// Whether only the reserve is left. Submit nothing then but what helps to free space.
+    pub fn is_full(&self) -> bool {
+        self.shared().full.load(Relaxed)
+    }
+
+    /// Makes everything submitted durable, stops the store and unlocks its directory.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.shared().close();
+        self.stopped().await
+    }
+
+    /// Waits until the store has been closed, or has stopped itself after a failed write.
+    pub async fn stopped(&self) -> Result<(), Error> {
+        match self.shared().wait_until(|| false).await {
+            Err(Error::Closed) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// How often the store has been opened for writing.
+    pub fn epoch(&self) -> u64 {
+        self.shared().epoch
+    }
+
+    /// How reads and writes reach the disk, in a few words.
+    pub fn io_path(&self) -> &str {
+        &self.shared().io_path
+    }
+
+    /// The first damage met in each file since the store was opened.
+    pub fn damage(&self) -> Vec<Damage> {
+        self.shared().damage.lock().values().cloned().collect()
+    }
+
+    /// Space and work so far.
+    pub fn stats(&self) -> Stats {
+        let meters = &self.shared().meters;
+        let mut stats = Stats {
+            live: Size::default(),
+            disk_bytes: meters.unlisted_bytes.load(Relaxed),
+            free_bytes: meters.free_bytes.load(Relaxed),
+            written_bytes: meters.written_bytes.load(Relaxed),
+            frames: meters.frames.load(Relaxed),
+            reclaimed_bytes: meters.reclaimed_bytes.load(Relaxed),
+            moved_bytes: meters.moved_bytes.load(Relaxed),
+        };
+        for segment in self.shared().layout.read().segments.values() {
+            stats.live += segment.live;
+            stats.disk_bytes += segment.disk_bytes();
+        }
+        stats
+    }
+}
+
+fn run_thread(path: &Path, options: Options, opened: oneshot::Sender<Result<Store, Error>>) {
+    async fn serve(disk: impl Disk + 'static, options: Options, opened: oneshot::Sender<Result<Store, Error>>) {
+        match Store::open_on(disk, options).await {
+            Ok((store, engine)) => {
+                drop(opened.send(Ok(store)));
+                engine.await;
+            }
+            Err(error) => drop(opened.send(Err(error))),
+        }
+    }
+
+    let directory = match Directory::open(path, options.access != Access::Read) {
+        Ok(directory) => directory,
+        Err(error) => return drop(opened.send(Err(error))),
+    };
+    match options.io_uring.then(Uring::runtime) {
+        Some(Ok(runtime)) => return runtime.block_on(serve(RealDisk::<Uring>::new(directory), options, opened)),
+        Some(Err(refusal)) => tracing::warn!("io_uring is refused here ({refusal}); using threads, as durably"),
+        None => {}
+    }
+    match tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(BLOCKING_THREADS_MAX).build()
+    {
+        Ok(runtime) => runtime.block_on(serve(RealDisk::<Threads>::new(directory), options, opened)),
+        Err(cause) => drop(opened.send(Err(Error::io("start a runtime", cause)))),
+    }
+}
