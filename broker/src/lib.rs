@@ -1,1 +1,29 @@
+//! The `ebbline` program. Its interface is the command line, the wire protocol and the HTTP routes.
+//!
+//! This library exists so that the binary, the benchmarks and the tests share code. Nothing in it
+//! is a promised Rust API. Modules depend only on those listed before them.
+#![doc(hidden)]
 
+mod budget;
+pub mod clock;
+mod histogram;
+pub mod name;
+pub mod refusal;
+mod units;
+pub mod wire;
+
+mod outbox;
+mod peer;
+pub mod policy;
+pub mod storage;
+
+pub mod topic;
+
+pub mod broker;
+
+pub mod client;
+pub mod config;
+mod http;
+pub mod server;
+
+pub mod cli;

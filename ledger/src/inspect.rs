@@ -3,9 +3,12 @@
 use std::io::Read;
 use std::path::Path;
 
-use crate::format::manifest::SegmentKind;
-use crate::format::{FileName, HEADER_BYTES, Header};
-use crate::{Damage, Error, Position, ReadError, Size, Store};
+use bytes::Bytes;
+
+use crate::format::index::Index;
+use crate::format::manifest::{self, SegmentKind};
+use crate::format::{BLOCK, ENTRY_CHECKSUM_BYTES, FileName, HEADER_BYTES, Header, entry_is_intact, frame};
+use crate::{Damage, Error, Owner, Position, ReadError, Size, Store};
 
 /// The format version that this release writes.
 pub const FORMAT_VERSION: u32 = crate::format::VERSION;
@@ -66,8 +69,54 @@ pub async fn verify(store: &Store, segment: &SegmentInfo) -> Result<Vec<(Positio
 /// Checks the header of one file in a data directory. `Ok(false)` if its name is not a store's.
 pub fn check_header(path: &Path) -> Result<bool, Error> {
     let Some(file) = path.file_name().and_then(|name| FileName::parse(name.to_str()?)) else { return Ok(false) };
-    let mut header = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(HEADER_BYTES as u64).read_to_end(&mut header));
-    read.map_err(|cause| Error::io(format!("read {file}"), cause))?;
-    Header::decode(file, &header).map(|_| true)
+    Header::decode(file, &read_start(path, HEADER_BYTES as u64)?).map(|_| true)
+}
+
+/// What one file says by itself.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct LoneFile {
+    /// For a log segment, the intact entries of its frames, released ones included.
+    pub entries: Vec<(Position, Owner, Bytes)>,
+    /// What fails its checksum. Holes, and a write torn by a crash, look like damage here.
+    pub damage: Vec<Damage>,
+}
+
+/// Reads a file without the rest of its data directory.
+pub fn read_lone_file(path: &Path) -> Result<LoneFile, Error> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let header = read_start(path, HEADER_BYTES as u64)?;
+    let file = FileName::parse(&name).or_else(|| FileName::by_magic(&header));
+    let file = file.ok_or_else(|| Damage::new(&name, 0, "this is not a file of a data directory"))?;
+    let (header, mut lone) = (Header::decode(file, &header)?, LoneFile::default());
+    let bytes = Bytes::from(read_start(path, 1 << 30)?);
+    match file {
+        FileName::Manifest | FileName::NewManifest => lone.damage.extend(manifest::decode_file(&bytes)?.damage),
+        FileName::Index(_) => drop(Index::verify(file, header.salt, bytes)?),
+        FileName::Log(_) => {
+            let frames =
+                (BLOCK..bytes.len()).step_by(BLOCK).filter_map(|offset| frame::decode(&bytes, header.salt, offset));
+            for entry in frames.flat_map(|frame| frame.entries) {
+                let stored = bytes
+                    .slice(entry.offset as usize..entry.offset as usize + ENTRY_CHECKSUM_BYTES + entry.length as usize);
+                if entry_is_intact(entry.position, header.salt, &stored) {
+                    lone.entries.push((entry.position, entry.owner, stored.slice(ENTRY_CHECKSUM_BYTES..)));
+                } else {
+                    lone.damage.push(Damage::new(
+                        &name,
+                        entry.offset.into(),
+                        format!("entry {} fails its checksum", entry.position),
+                    ));
+                }
+            }
+        }
+        FileName::Cold(_) | FileName::Lock | FileName::Reserve => {}
+    }
+    Ok(lone)
+}
+
+fn read_start(path: &Path, length: u64) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(length).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|cause| Error::io(format!("read {}", path.display()), cause))
 }

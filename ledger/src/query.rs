@@ -1,7 +1,7 @@
 //! Questions about live entries that indexes answer without reading a payload.
 
 use std::collections::BinaryHeap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use roaring::RoaringBitmap;
 
@@ -189,6 +189,12 @@ impl Shared {
     }
 }
 
+fn sorted(entries: impl Iterator<Item = EntryId>) -> RoaringBitmap {
+    let mut entries: Vec<EntryId> = entries.collect();
+    entries.sort_unstable();
+    entries.into_iter().collect()
+}
+
 impl Store {
     /// Every ledger with live entries, in order of id.
     pub fn ledgers(&self) -> Vec<LedgerInfo> {
@@ -237,20 +243,27 @@ impl Store {
         self.shared().visit_each(ledger, entries, has_tag, |visit| {
             let Some(table) = visit.table.filter(|_| has_tag(visit.extent)) else { return };
             let matches = |row: usize| values.contains(&table.tag(row, tag));
-            if table.ranked(tag, 0).is_none() {
-                let live = visit.extent.live_among(entries);
-                return selected.extend(live.iter().filter(|&entry| table.row_of(entry).is_some_and(matches)));
-            }
             let row_at = |rank: usize| table.ranked(tag, rank).unwrap_or(0);
-            let start = partition_point(table.len(), |rank| table.tag(row_at(rank), tag) < *values.start());
-            let end = partition_point(table.len(), |rank| table.tag(row_at(rank), tag) <= *values.end());
-            if end.saturating_sub(start) == table.len() {
-                selected |= visit.extent.live_among(entries);
-            } else if start < end {
-                let mut found: Vec<EntryId> = (start..end).map(|rank| table.entry(row_at(rank))).collect();
-                found.sort_unstable();
-                selected |= visit.extent.live_among(entries) & found.into_iter().collect::<RoaringBitmap>();
+            let ranks = table.ranked(tag, 0).map(|_| {
+                let start = partition_point(table.len(), |rank| table.tag(row_at(rank), tag) < *values.start());
+                start..partition_point(table.len(), |rank| table.tag(row_at(rank), tag) <= *values.end())
+            });
+            if ranks.as_ref().is_some_and(|ranks| ranks.is_empty()) {
+                return;
             }
+            let live = visit.extent.live_among(entries);
+            let entries_at = |ranks: Range<usize>| ranks.map(|rank| table.entry(row_at(rank)));
+            // Walks the fewest rows: those that match, those that do not, or the candidates.
+            selected |= match ranks {
+                Some(ranks) if ranks.len().min(table.len() - ranks.len()) as u64 <= live.len() => {
+                    if ranks.len() <= table.len() / 2 {
+                        live & sorted(entries_at(ranks))
+                    } else {
+                        live - sorted(entries_at(0..ranks.start).chain(entries_at(ranks.end..table.len())))
+                    }
+                }
+                _ => live.iter().filter(|&entry| table.row_of(entry).is_some_and(matches)).collect(),
+            };
         });
         selected.optimize();
         selected

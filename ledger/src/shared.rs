@@ -40,7 +40,8 @@ pub(crate) struct ReadJob {
 
 #[derive(Default)]
 pub(crate) struct Meters {
-    pub written_bytes: AtomicU64,
+    pub logged_bytes: AtomicU64,
+    pub upkeep_bytes: AtomicU64,
     pub frames: AtomicU64,
     pub reclaimed_bytes: AtomicU64,
     pub moved_bytes: AtomicU64,
@@ -69,6 +70,8 @@ pub(crate) struct Shared {
     pub meters: Meters,
     /// The first damage seen in each file.
     pub damage: Mutex<BTreeMap<String, Damage>>,
+    /// Recovery met damage that stops a start with plain write access.
+    pub needs_salvage: AtomicBool,
     /// Set when the engine has stopped.
     pub outcome: OnceLock<Result<(), Error>>,
 }
@@ -93,6 +96,7 @@ impl Shared {
             next_ledger: AtomicU64::new(0),
             meters: Meters::default(),
             damage: Mutex::default(),
+            needs_salvage: AtomicBool::new(false),
             outcome: OnceLock::new(),
         };
         (shared, read_jobs)

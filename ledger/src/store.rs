@@ -20,6 +20,11 @@ const BLOCKING_THREADS_MAX: usize = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+impl Ticket {
+    /// A ticket that never becomes durable.
+    pub const NEVER: Ticket = Ticket(u64::MAX);
+}
+
 /// A store's space and work. Totals count from when it was opened.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -86,6 +91,16 @@ impl Store {
 
     pub(crate) fn new_ledger(&self) -> LedgerId {
         self.shared().next_ledger.fetch_add(1, Relaxed)
+    }
+
+    /// The size of this store's segments.
+    pub fn segment_bytes(&self) -> u64 {
+        self.shared().options.segment_bytes
+    }
+
+    /// The bytes of all frames committed since the store was opened.
+    pub fn logged_bytes(&self) -> u64 {
+        self.shared().meters.logged_bytes.load(Relaxed)
     }
 
     /// The most that one batch may take, by [`Batch::bytes`].
@@ -177,6 +192,11 @@ impl Store {
         self.shared().damage.lock().values().cloned().collect()
     }
 
+    /// For a store opened to be read: whether only [`Access::Salvage`] could open it for writing.
+    pub fn needs_salvage(&self) -> bool {
+        self.shared().needs_salvage.load(Relaxed)
+    }
+
     /// Space and work so far.
     pub fn stats(&self) -> Stats {
         let meters = &self.shared().meters;
@@ -184,7 +204,7 @@ impl Store {
             live: Size::default(),
             disk_bytes: meters.unlisted_bytes.load(Relaxed),
             free_bytes: meters.free_bytes.load(Relaxed),
-            written_bytes: meters.written_bytes.load(Relaxed),
+            written_bytes: self.logged_bytes() + meters.upkeep_bytes.load(Relaxed),
             frames: meters.frames.load(Relaxed),
             reclaimed_bytes: meters.reclaimed_bytes.load(Relaxed),
             moved_bytes: meters.moved_bytes.load(Relaxed),

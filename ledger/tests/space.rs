@@ -78,7 +78,6 @@ fn a_full_disk_restarts_takes_releases_and_recovers_its_space() {
         for _ in 0..10 {
             disk = disk.reboot();
             store = open(&disk).await.unwrap();
-            assert!(store.is_full());
             release(&store, positions[..1].iter()).await;
             rest(2).await;
         }

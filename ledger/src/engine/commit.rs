@@ -211,7 +211,7 @@ impl Committer<'_> {
             let buffer = written.map_err(|cause| Error::io(format!("write {}", FileName::Log(done.segment)), cause))?;
             shared.cache.write().push(done.segment, done.offset, buffer, shared.options.cache_bytes);
             self.engine.apply(done.segment, &done.frame);
-            shared.meters.written_bytes.fetch_add(done.frame.length as u64, Relaxed);
+            shared.meters.logged_bytes.fetch_add(done.frame.length as u64, Relaxed);
             shared.meters.frames.fetch_add(1, Relaxed);
             shared.pending_bytes.fetch_sub(done.batch_bytes, Relaxed);
             shared.durable.fetch_add(done.batches, Release);

@@ -88,7 +88,7 @@ impl Engine {
         match self.shared.options.access {
             Access::Write => return Err(damage.into()),
             Access::Salvage => drop(self.shared.next_ledger.fetch_add(SALVAGE_ID_GAP, Relaxed)),
-            Access::Read => {}
+            Access::Read => self.shared.needs_salvage.store(true, Relaxed),
         }
         self.shared.report(&damage);
         Ok(())

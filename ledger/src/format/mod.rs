@@ -40,6 +40,12 @@ impl FileName {
             .find(|file| file.to_string() == name)
     }
 
+    /// The kind of a file that has lost its name.
+    pub fn by_magic(bytes: &[u8]) -> Option<FileName> {
+        use FileName::*;
+        [Manifest, Log(0), Cold(0), Index(0)].into_iter().find(|file| bytes.starts_with(file.magic()))
+    }
+
     pub fn segment(self) -> Option<SegmentId> {
         match self {
             FileName::Log(id) | FileName::Cold(id) | FileName::Index(id) => Some(id),

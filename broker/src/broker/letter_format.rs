@@ -1,0 +1,85 @@
+//! How a message becomes a dead letter, and a dead letter a message again.
+
+use cursor::Position;
+
+use crate::name::TopicName;
+use crate::storage::RowExt;
+use crate::storage::tags::{self, REPLAYS_PROPERTY};
+use crate::topic::{Outgoing, Reason};
+use crate::wire::message::{Entry, Metadata, text};
+
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
+const REAL_SUBSCRIPTION: &str = "REAL_SUBSCRIPTION";
+pub const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";
+pub const REASON: &str = "DLQ_REASON";
+pub const REDELIVERY_COUNT: &str = "DLQ_REDELIVERY_COUNT";
+const ORIGIN_PUBLISH_TIME: &str = "DLQ_ORIGIN_PUBLISH_TIME";
+const TIME: &str = "DLQ_TIME";
+/// On a batch that could not be opened: the messages in it that failed.
+const FAILED_INDEXES: &str = "DLQ_FAILED_INDEXES";
+const FAILED_INDEXES_MAX: usize = 1000;
+
+pub fn id_text(position: Position, index: Option<u32>) -> String {
+    index.map_or_else(|| position.to_string(), |index| format!("{position}:{index}"))
+}
+
+/// The unacknowledged messages of an entry, or the entry itself if it cannot be opened or its
+/// messages, each with metadata of its own, would take more than `bytes_max`.
+pub fn open_messages(entry: Entry, open: Option<&cursor::AckSet>, bytes_max: usize) -> Vec<(Option<u32>, Entry)> {
+    let mut messages = entry.clone().into_messages();
+    messages.retain(|(index, _)| open.zip(*index).is_none_or(|(open, index)| open.contains(index)));
+    let bytes = messages.iter().map(|(_, message)| weight(message)).sum::<usize>();
+    if bytes > bytes_max && entry.metadata.batch_size.is_some() { vec![(None, entry)] } else { messages }
+}
+
+/// The most that a message takes in a batch of the store once it is a letter.
+pub fn weight(message: &Entry) -> usize {
+    const ADDED_PROPERTIES_BYTES: usize = 512;
+    ledger::Batch::entry_bytes(
+        prost::Message::encoded_len(&message.metadata) + message.payload.len() + ADDED_PROPERTIES_BYTES,
+    )
+}
+
+/// Makes an entry a new one: due at once, and not to be mixed up with the chunks that it came from.
+pub fn renew(metadata: &mut Metadata, came_from: &str) {
+    metadata.deliver_at = None;
+    if let Some(uuid) = &mut metadata.uuid {
+        *uuid = format!("{:x}", tags::hash(format!("{}/{came_from}", text(uuid)).as_bytes())).into();
+    }
+}
+
+pub struct Death<'a> {
+    pub topic: &'a TopicName,
+    pub subscription: &'a str,
+    pub reason: Reason,
+    pub redelivery_count: u32,
+    pub time: u64,
+}
+
+pub fn make_letter(metadata: &mut Metadata, outgoing: &Outgoing, index: Option<u32>, death: &Death) {
+    renew(metadata, death.subscription);
+    metadata.set_property(REAL_TOPIC, death.topic);
+    metadata.set_property(REAL_SUBSCRIPTION, death.subscription);
+    metadata.set_property(ORIGIN_ID, id_text(outgoing.row.at(), index));
+    metadata.set_property(REASON, death.reason.name());
+    metadata.set_property(REDELIVERY_COUNT, death.redelivery_count);
+    metadata.set_property(ORIGIN_PUBLISH_TIME, metadata.publish_time);
+    metadata.set_property(TIME, death.time);
+    metadata.publish_time = death.time;
+    if let Some(size) = metadata.batch_size {
+        let open = outgoing.open.clone().unwrap_or_else(|| cursor::AckSet::full(size as u32));
+        metadata.set_property(
+            FAILED_INDEXES,
+            open.indexes().take(FAILED_INDEXES_MAX).map(|index| index.to_string()).collect::<Vec<_>>().join(","),
+        );
+    }
+}
+
+pub fn unmake_letter(metadata: &mut Metadata, wall: u64) {
+    renew(metadata, REPLAYS_PROPERTY);
+    let added =
+        [REAL_TOPIC, REAL_SUBSCRIPTION, ORIGIN_ID, REASON, REDELIVERY_COUNT, ORIGIN_PUBLISH_TIME, TIME, FAILED_INDEXES];
+    metadata.properties.retain(|property| !added.iter().any(|name| property.key == name));
+    metadata.set_property(REPLAYS_PROPERTY, tags::replays(metadata).saturating_add(1));
+    metadata.publish_time = wall;
+}

@@ -1,0 +1,136 @@
+//! Tenants and their namespaces.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Broker;
+use super::policies::Scope;
+use crate::name::{Namespace, check_plain};
+use crate::policy::Policies;
+use crate::refusal::{Refusal, Result};
+use crate::storage::catalogue::{Changes, Record};
+
+/// The one cluster, named as a standalone Pulsar names it.
+pub const CLUSTER: &str = "standalone";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TenantRecord {
+    #[serde(deserialize_with = "null_as_empty")]
+    pub admin_roles: Vec<String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub allowed_clusters: Vec<String>,
+}
+
+fn null_as_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+impl Record for TenantRecord {
+    const PREFIX: &'static str = "tenant/";
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NamespaceRecord {
+    pub properties: BTreeMap<String, String>,
+}
+
+impl Record for NamespaceRecord {
+    const PREFIX: &'static str = "namespace/";
+}
+
+impl Broker {
+    pub(super) fn create_default_namespace(&self) {
+        let (namespace, tenant) =
+            (Namespace::default(), TenantRecord { allowed_clusters: vec![CLUSTER.into()], ..TenantRecord::default() });
+        self.catalogue()
+            .commit(Changes::default().put(&namespace.tenant, &tenant).put(&namespace, &NamespaceRecord::default()));
+    }
+
+    pub fn tenants(&self) -> Vec<String> {
+        self.catalogue().list::<TenantRecord>("").into_iter().map(|(name, _)| name).collect()
+    }
+
+    pub fn tenant(&self, name: &str) -> Result<TenantRecord> {
+        self.catalogue().get(name).ok_or_else(|| Refusal::not_found(format!("Tenant {name:?} does not exist")))
+    }
+
+    pub fn put_tenant(&self, name: &str, record: &TenantRecord, is_new: bool) -> Result<()> {
+        let _structure = self.structure.lock();
+        check_plain("tenant", name)?;
+        if let Some(cluster) = record.allowed_clusters.iter().find(|cluster| *cluster != CLUSTER) {
+            return Err(Refusal::precondition(format!(
+                "Cluster {cluster:?} does not exist; the only one is {CLUSTER:?}"
+            )));
+        }
+        match self.tenant(name) {
+            Ok(_) if is_new => return Err(Refusal::conflict(format!("Tenant {name:?} already exists"))),
+            Err(missing) if !is_new => return Err(missing),
+            _ => self.catalogue().put(name, record),
+        };
+        Ok(())
+    }
+
+    pub fn delete_tenant(&self, name: &str, force: bool) -> Result<()> {
+        if force {
+            self.namespaces(name)?.iter().try_for_each(|namespace| self.delete_namespace(namespace, true))?;
+        }
+        let _structure = self.structure.lock();
+        if !self.namespaces(name)?.is_empty() {
+            return Err(Refusal::conflict("The tenant still has active namespaces"));
+        }
+        self.catalogue().remove::<TenantRecord>(name);
+        Ok(())
+    }
+
+    pub fn namespaces(&self, tenant: &str) -> Result<Vec<Namespace>> {
+        self.tenant(tenant)?;
+        self.catalogue()
+            .list::<NamespaceRecord>(format!("{tenant}/"))
+            .iter()
+            .map(|(local, _)| Namespace::new(tenant, local))
+            .collect()
+    }
+
+    pub fn namespace(&self, name: &Namespace) -> Result<NamespaceRecord> {
+        self.catalogue().get(name).ok_or_else(|| Refusal::not_found(format!("Namespace {name} does not exist")))
+    }
+
+    pub fn create_namespace(&self, name: &Namespace, policies: &Policies) -> Result<()> {
+        let _structure = self.structure.lock();
+        self.tenant(&name.tenant)?;
+        policies.check()?;
+        if self.namespace(name).is_ok() {
+            return Err(Refusal::conflict(format!("Namespace {name} already exists")));
+        }
+        self.catalogue().commit(
+            Changes::default().put(name, &NamespaceRecord::default()).put(Scope::Namespace(name.clone()), policies),
+        );
+        Ok(())
+    }
+
+    pub fn update_namespace(&self, name: &Namespace, change: impl FnOnce(&mut NamespaceRecord)) -> Result<()> {
+        let _structure = self.structure.lock();
+        let mut record = self.namespace(name)?;
+        change(&mut record);
+        self.catalogue().put(name, &record);
+        Ok(())
+    }
+
+    pub fn delete_namespace(&self, name: &Namespace, force: bool) -> Result<()> {
+        let _structure = self.structure.lock();
+        self.namespace(name)?;
+        let (topics, partitioned) = (self.topics_in(name), self.partitioned_in(name));
+        if !(force || topics.is_empty() && partitioned.is_empty()) {
+            return Err(Refusal::conflict("Cannot delete non empty namespace"));
+        }
+        topics.iter().for_each(|handle| self.remove_topic(handle));
+        partitioned.iter().for_each(|parent| self.remove_partitioned(parent));
+        self.catalogue().commit(
+            self.without_policies(Changes::default().remove::<NamespaceRecord>(name), &Scope::Namespace(name.clone())),
+        );
+        Ok(())
+    }
+}

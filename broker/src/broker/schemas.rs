@@ -1,0 +1,190 @@
+//! Each topic's schema versions. Partitions share those of their partitioned topic.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::policies::Scope;
+use super::{Broker, schema_rules};
+use crate::name::TopicName;
+use crate::policy::Compatibility;
+use crate::refusal::{Refusal, Result};
+use crate::storage::catalogue::{Changes, Record};
+use crate::wire::commands::{self, KeyValue};
+
+const SCHEMA_BYTES_MAX: usize = 1 << 20;
+const VERSIONS_MAX: usize = 1000;
+/// By the number that each has on the wire.
+const TYPE_NAMES: &str = "NONE STRING JSON PROTOBUF AVRO BOOLEAN INT8 INT16 INT32 INT64 FLOAT DOUBLE DATE TIME TIMESTAMP KEY_VALUE \
+                          INSTANT LOCAL_DATE LOCAL_TIME LOCAL_DATE_TIME PROTOBUF_NATIVE AUTO_CONSUME EXTERNAL";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SchemaRecord {
+    pub kind: String,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub data: Vec<u8>,
+    pub properties: BTreeMap<String, String>,
+    pub timestamp: u64,
+}
+
+fn to_base64<S: serde::Serializer>(data: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(data))
+}
+
+fn from_base64<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+impl Record for SchemaRecord {
+    const PREFIX: &'static str = "schema/";
+}
+
+impl SchemaRecord {
+    pub fn new(kind: &str, data: Vec<u8>, properties: BTreeMap<String, String>) -> Result<SchemaRecord> {
+        if !(kind == "BYTES" || TYPE_NAMES.split(' ').any(|name| name == kind)) {
+            return Err(Refusal::invalid_schema(format!("unknown schema type {kind:?}")));
+        }
+        if data.len() > SCHEMA_BYTES_MAX {
+            return Err(Refusal::invalid_schema(format!("a schema may have {SCHEMA_BYTES_MAX} bytes")));
+        }
+        let record = SchemaRecord { kind: kind.into(), data, properties, timestamp: 0 };
+        schema_rules::validate(&record)
+            .map_err(|why| Refusal::invalid_schema(format!("Invalid schema definition: {why}")))?;
+        Ok(record)
+    }
+
+    /// `None` for the types that stand for having no schema.
+    pub fn from_wire(schema: Option<&commands::Schema>) -> Result<Option<SchemaRecord>> {
+        let Some(schema) = schema.filter(|schema| schema.kind > 0) else { return Ok(None) };
+        match TYPE_NAMES.split(' ').nth(schema.kind as usize).unwrap_or("?") {
+            "AUTO_CONSUME" => Ok(None),
+            kind => SchemaRecord::new(kind, schema.data.clone(), commands::to_map(schema.properties.clone())).map(Some),
+        }
+    }
+
+    pub fn into_wire(self, topic: &TopicName) -> commands::Schema {
+        commands::Schema {
+            name: topic.parent().local,
+            kind: TYPE_NAMES.split(' ').position(|name| name == self.kind).unwrap_or(0) as i32,
+            data: self.data,
+            properties: self.properties.into_iter().map(|(key, value)| KeyValue { key, value }).collect(),
+        }
+    }
+}
+
+/// A version as clients carry it.
+pub fn version_bytes(version: u64) -> Bytes {
+    Bytes::copy_from_slice(&version.to_be_bytes())
+}
+
+fn key(topic: &TopicName, version: u64) -> String {
+    format!("{}{version:06}", Scope::Topic(topic.parent()))
+}
+
+impl Broker {
+    /// Oldest first.
+    pub fn schemas(&self, topic: &TopicName) -> Vec<(u64, SchemaRecord)> {
+        let records = self.catalogue().list::<SchemaRecord>(Scope::Topic(topic.parent()));
+        records.into_iter().filter_map(|(version, record)| Some((version.parse().ok()?, record))).collect()
+    }
+
+    /// The given version, or the latest.
+    pub fn schema(&self, topic: &TopicName, version: Option<u64>) -> Result<(u64, SchemaRecord)> {
+        let found = match version {
+            Some(version) => self.catalogue().get(key(topic, version)).map(|record| (version, record)),
+            None => self.schemas(topic).pop(),
+        };
+        found.ok_or_else(|| Refusal::not_found(format!("Schema not found for {topic}")))
+    }
+
+    pub fn schema_version(&self, topic: &TopicName, schema: &SchemaRecord) -> Option<u64> {
+        self.schemas(topic)
+            .into_iter()
+            .find(|(_, stored)| schema_rules::are_same(stored, schema))
+            .map(|(version, _)| version)
+    }
+
+    pub fn schema_strategy(&self, topic: &TopicName) -> Compatibility {
+        self.applied_policies(topic).schema_compatibility.unwrap_or(Compatibility::Full)
+    }
+
+    pub fn check_schema(&self, topic: &TopicName, schema: &SchemaRecord, strategy: Compatibility) -> Result<()> {
+        if self.schema_version(topic, schema).is_some() {
+            return Ok(());
+        }
+        let earlier: Vec<SchemaRecord> = self.schemas(topic).into_iter().map(|(_, record)| record).collect();
+        schema_rules::check(strategy, &earlier, schema)
+            .map_err(|why| Refusal::incompatible_schema(format!("the schema does not fit those of {topic}: {why}")))
+    }
+
+    /// The version of this definition, which is added if it is new and `strategy` allows.
+    pub fn register_schema(&self, topic: &TopicName, schema: SchemaRecord, strategy: Compatibility) -> Result<u64> {
+        let _structure = self.structure.lock();
+        self.namespace(&topic.namespace)?;
+        if let Some(version) = self.schema_version(topic, &schema) {
+            return Ok(version);
+        }
+        self.check_schema(topic, &schema, strategy)?;
+        let version = self.schemas(topic).len();
+        if version >= VERSIONS_MAX {
+            return Err(Refusal::incompatible_schema(format!(
+                "{topic} has reached the limit of {VERSIONS_MAX} schema versions"
+            )));
+        }
+        self.catalogue()
+            .put(key(topic, version as u64), &SchemaRecord { timestamp: self.services.clock.now().wall, ..schema });
+        Ok(version as u64)
+    }
+
+    /// The version that a producer is to put on its messages; empty if it has no schema.
+    pub fn producer_schema(&self, topic: &TopicName, schema: Option<&commands::Schema>) -> Result<Bytes> {
+        let policies = self.applied_policies(topic);
+        match SchemaRecord::from_wire(schema)? {
+            None if policies.schema_required == Some(true) && !self.schemas(topic).is_empty() => {
+                Err(Refusal::incompatible_schema(format!("producers on {topic} must have a schema")))
+            }
+            None => Ok(Bytes::new()),
+            Some(schema)
+                if policies.schema_auto_update == Some(false) && self.schema_version(topic, &schema).is_none() =>
+            {
+                Err(Refusal::incompatible_schema(format!(
+                    "{topic} does not have this schema, and producers may not add one"
+                )))
+            }
+            Some(schema) => self.register_schema(topic, schema, self.schema_strategy(topic)).map(version_bytes),
+        }
+    }
+
+    /// A consumer's schema becomes the topic's first. After that it only has to fit.
+    pub fn consumer_schema(&self, topic: &TopicName, schema: Option<&commands::Schema>) -> Result<()> {
+        match SchemaRecord::from_wire(schema)? {
+            None => Ok(()),
+            Some(_) if self.schemas(topic).is_empty() => self.producer_schema(topic, schema).map(drop),
+            Some(schema) => self.check_schema(topic, &schema, self.schema_strategy(topic)),
+        }
+    }
+
+    /// Returns the version that was the latest.
+    pub fn delete_schemas(&self, topic: &TopicName) -> Result<u64> {
+        let _structure = self.structure.lock();
+        let (latest, _) = self.schema(topic, None)?;
+        self.catalogue().commit(self.without_schemas(Changes::default(), &topic.parent()));
+        Ok(latest)
+    }
+
+    pub(super) fn without_schemas(&self, changes: Changes, topic: &TopicName) -> Changes {
+        let own = self.schemas(topic).into_iter().filter(|_| topic.partition_index().is_none());
+        own.fold(changes, |changes, (version, _)| changes.remove::<SchemaRecord>(key(topic, version)))
+    }
+
+    /// Gives `to` the schema that has `version` on `from`, and returns its version there.
+    pub(super) fn carry_schema(&self, from: &TopicName, to: &TopicName, version: &[u8]) -> Result<Option<Bytes>> {
+        let found =
+            version.try_into().ok().and_then(|version| self.schema(from, Some(u64::from_be_bytes(version))).ok());
+        found
+            .map(|(_, schema)| self.register_schema(to, schema, Compatibility::AlwaysCompatible).map(version_bytes))
+            .transpose()
+    }
+}

@@ -1,0 +1,120 @@
+//! `ebbline admin tenants` and `ebbline admin namespaces`.
+
+use serde_json::json;
+
+use super::{Request, policies, request};
+use crate::broker::CLUSTER;
+use crate::cli::{namespace_path, output};
+use crate::client::encode;
+use crate::name::Namespace;
+
+#[derive(clap::Args)]
+pub struct Tenant {
+    tenant: String,
+    /// Roles, separated by commas
+    #[arg(short = 'r', long, value_delimiter = ',')]
+    admin_roles: Vec<String>,
+    #[arg(short = 'c', long, value_delimiter = ',', default_value = CLUSTER)]
+    allowed_clusters: Vec<String>,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Tenants {
+    /// List the tenants
+    List,
+    /// Show a tenant
+    Get { tenant: String },
+    /// Create a tenant
+    Create(Tenant),
+    /// Change a tenant
+    Update(Tenant),
+    /// Delete a tenant
+    Delete {
+        tenant: String,
+        /// With its namespaces and their topics
+        #[arg(short, long)]
+        force: bool,
+    },
+}
+
+impl Tenants {
+    pub(super) fn request(self) -> Request {
+        let path = |tenant: &str| format!("/admin/v2/tenants/{}", encode(tenant));
+        let put = |method, tenant: Tenant| {
+            request(method, path(&tenant.tenant))
+                .with(json!({ "adminRoles": tenant.admin_roles, "allowedClusters": tenant.allowed_clusters }))
+        };
+        match self {
+            Tenants::List => request("GET", "/admin/v2/tenants".into()),
+            Tenants::Get { tenant } => request("GET", path(&tenant)),
+            Tenants::Create(tenant) => put("PUT", tenant),
+            Tenants::Update(tenant) => put("POST", tenant),
+            Tenants::Delete { tenant, force } => request("DELETE", format!("{}?force={force}", path(&tenant))),
+        }
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Namespaces {
+    /// List a tenant's namespaces
+    List { tenant: String },
+    /// Create a namespace
+    Create { namespace: Namespace },
+    /// Delete a namespace
+    Delete {
+        namespace: Namespace,
+        /// With its topics
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Show all of a namespace's policies
+    Policies { namespace: Namespace },
+    /// List a namespace's topics
+    Topics { namespace: Namespace },
+    /// Close every topic's open ledger, and make its clients reconnect
+    Unload { namespace: Namespace },
+    /// Acknowledge everything on every topic but the dead-letter ones
+    ClearBacklog {
+        namespace: Namespace,
+        /// Only for this subscription
+        #[arg(short, long, alias = "sub")]
+        subscription: Option<String>,
+        /// Do not ask
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Delete a subscription from every topic
+    Unsubscribe {
+        namespace: Namespace,
+        #[arg(short, long, alias = "sub")]
+        subscription: String,
+    },
+    #[command(flatten)]
+    Policy(policies::Verb<Namespace>),
+}
+
+impl Namespaces {
+    pub(super) fn request(self) -> anyhow::Result<Request> {
+        let at = |namespace: &Namespace, rest: &str| namespace_path(namespace) + rest;
+        Ok(match self {
+            Namespaces::List { tenant } => request("GET", format!("/admin/v2/namespaces/{}", encode(&tenant))),
+            Namespaces::Create { namespace } => request("PUT", at(&namespace, "")),
+            Namespaces::Delete { namespace, force } => request("DELETE", at(&namespace, &format!("?force={force}"))),
+            Namespaces::Policies { namespace } => request("GET", at(&namespace, "")),
+            Namespaces::Topics { namespace } => request("GET", at(&namespace, "/topics?mode=ALL")),
+            Namespaces::Unload { namespace } => request("PUT", at(&namespace, "/unload")),
+            Namespaces::ClearBacklog { namespace, subscription, force } => {
+                output::confirm(format!("Acknowledge the backlog of every topic in {namespace}?"), force)?;
+                request(
+                    "POST",
+                    at(&namespace, "/clearBacklog")
+                        + &subscription.map(|name| format!("/{}", encode(&name))).unwrap_or_default(),
+                )
+            }
+            Namespaces::Unsubscribe { namespace, subscription } => {
+                request("POST", at(&namespace, &format!("/unsubscribe/{}", encode(&subscription))))
+            }
+            Namespaces::Policy(verb) => verb.request()?,
+        })
+    }
+}

@@ -1,0 +1,230 @@
+//! A data directory opened for reading, with the catalogue that gives its ledgers names.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use bytes::Bytes;
+use cursor::{Position, PositionSet};
+use ledger::inspect::{self, SegmentInfo};
+use ledger::{Access, Damage, LedgerInfo, Owner, Store};
+use serde_json::{Value, json};
+
+use crate::name::TopicName;
+use crate::server::store_options;
+use crate::storage::catalogue::Catalogue;
+use crate::storage::journal::Journal;
+use crate::storage::{Entries, Holds, Inventory};
+use crate::topic::{SubscriptionRecord, TopicRecord, decode_cursor_records};
+use crate::wire::id_before;
+
+/// A running broker changes files under the reader, which looks like damage until it looks again.
+const LOOKS_MAX: usize = 8;
+const HOLES_SHOWN: usize = 100;
+const DAMAGE_SHOWN: usize = 1000;
+
+pub struct Survey {
+    path: PathBuf,
+    pub store: Store,
+    catalogue: Catalogue,
+    ledgers: BTreeMap<u64, LedgerInfo>,
+    /// Topics' names by their ids.
+    pub topics: BTreeMap<u64, String>,
+    pub segments: Vec<SegmentInfo>,
+    pub damage: Vec<Damage>,
+    /// The live entries that [`Survey::verify`] could not read.
+    pub lost: PositionSet,
+    pub catalogue_is_damaged: bool,
+}
+
+pub fn describe_damage(damage: &[Damage]) -> Value {
+    damage
+        .iter()
+        .take(DAMAGE_SHOWN)
+        .map(|damage| json!({ "file": damage.file, "offset": damage.offset, "what": damage.what }))
+        .collect()
+}
+
+impl Survey {
+    pub async fn take(path: &Path) -> Result<Survey, ledger::Error> {
+        let mut survey = Survey::look(path).await;
+        for _ in 1..LOOKS_MAX {
+            let findings = |survey: &Result<Survey, ledger::Error>| {
+                survey.as_ref().map(|survey| survey.damage.clone()).map_err(ToString::to_string)
+            };
+            let first = findings(&survey);
+            if first == Ok(Vec::new()) {
+                break;
+            }
+            survey = Survey::look(path).await;
+            if findings(&survey) == first {
+                break;
+            }
+        }
+        survey
+    }
+
+    async fn look(path: &Path) -> Result<Survey, ledger::Error> {
+        let store = Store::open(path, store_options(Access::Read)).await?;
+        let (catalogue, catalogue_damage) = Catalogue::load(&store, &mut Inventory::of(&store)).await?;
+        Ok(Survey {
+            path: path.into(),
+            ledgers: store.ledgers().into_iter().map(|ledger| (ledger.id, ledger)).collect(),
+            topics: catalogue.list::<TopicRecord>("").into_iter().map(|(name, record)| (record.id, name)).collect(),
+            segments: inspect::segments(&store),
+            damage: store.damage(),
+            lost: PositionSet::default(),
+            catalogue_is_damaged: catalogue_damage.is_some(),
+            store,
+            catalogue,
+        })
+    }
+
+    /// Reads every live entry of `segments`.
+    pub async fn verify(&mut self) -> anyhow::Result<()> {
+        let (mut suspects, bar) = (Vec::new(), indicatif::ProgressBar::new(self.segments.len() as u64));
+        for segment in bar.wrap_iter(self.segments.iter()) {
+            suspects.extend(inspect::verify(&self.store, segment).await?.into_iter().map(|(position, _)| position));
+            match inspect::check_header(&self.path.join(&segment.file)) {
+                Err(ledger::Error::Damaged(damage)) if segment.live.entries > 0 => self.damage.push(damage),
+                _ => {}
+            }
+        }
+        bar.finish_and_clear();
+        // Damage is what is still unreadable when looked up afresh; the rest was moved or released.
+        for _ in 0..2 {
+            if suspects.is_empty() {
+                break;
+            }
+            let fresh = Store::open(&self.path, store_options(Access::Read)).await?;
+            let (mut still, mut found) = (Vec::new(), Vec::new());
+            for rows in fresh.rows(suspects.iter().copied()).chunks(1024) {
+                for (row, read) in rows.iter().zip(fresh.read(rows).await) {
+                    if let Err(ledger::ReadError::Corrupt(damage)) = read {
+                        still.push(row.position);
+                        found.push(damage);
+                    }
+                }
+            }
+            if std::mem::replace(&mut suspects, still).len() == suspects.len() {
+                self.damage.extend(found);
+                break;
+            }
+        }
+        self.lost = suspects.iter().map(|position| Position::new(position.ledger, position.entry)).collect();
+        self.damage.sort_by(|a, b| (&a.file, a.offset).cmp(&(&b.file, b.offset)));
+        self.damage.dedup();
+        Ok(())
+    }
+
+    pub fn owner(&self, ledger: u64) -> Owner {
+        self.ledgers.get(&ledger).map(|ledger| ledger.owner).unwrap_or_default()
+    }
+
+    fn entries_where(&self, wanted: impl Fn(&LedgerInfo) -> bool) -> PositionSet {
+        let mut entries = PositionSet::default();
+        self.ledgers
+            .values()
+            .filter(|ledger| wanted(ledger))
+            .for_each(|ledger| entries.insert_ledger(ledger.id, ledger.live.clone()));
+        entries
+    }
+
+    pub fn entries_of_ledger(&self, id: u64) -> anyhow::Result<PositionSet> {
+        self.ledgers.get(&id).with_context(|| format!("ledger {id} has no live entries"))?;
+        Ok(self.entries_where(|ledger| ledger.id == id))
+    }
+
+    pub fn entries_of_topic(&self, name: &TopicName) -> anyhow::Result<PositionSet> {
+        let record: TopicRecord = self.catalogue.get(name).with_context(|| format!("there is no topic {name}"))?;
+        Ok(self.entries_where(|ledger| ledger.owner == Holds::Messages.owner(record.id, 0)))
+    }
+
+    pub fn entries_of_segments(&self) -> PositionSet {
+        let (all, mut entries) = (self.entries_where(|_| true), PositionSet::default());
+        for (first, last) in self.segments.iter().flat_map(|segment| &segment.extents) {
+            entries |= &all.between(Position::new(first.ledger, first.entry), Position::new(last.ledger, last.entry));
+        }
+        entries
+    }
+
+    pub async fn read(
+        &self,
+        entries: &PositionSet,
+        limit: usize,
+    ) -> Vec<(ledger::Position, Owner, Result<Bytes, String>)> {
+        let rows = self.store.rows_at(entries.iter().take(limit));
+        let payloads =
+            self.store.read(&rows).await.into_iter().map(|payload| payload.map_err(|error| error.to_string()));
+        rows.iter()
+            .zip(payloads)
+            .map(|(row, payload)| (row.position, self.owner(row.position.ledger), payload))
+            .collect()
+    }
+
+    /// The segments and, for the `whole` directory, its topics and ledgers too.
+    pub async fn describe(&self, whole: bool) -> anyhow::Result<Value> {
+        let segments = self.segments.iter().map(|segment| {
+            json!({
+                "file": segment.file, "state": segment.state, "diskBytes": segment.disk_bytes, "liveEntries": segment.live.entries,
+                "liveBytes": segment.live.bytes, "deadBytes": segment.disk_bytes.saturating_sub(segment.live.bytes),
+            })
+        });
+        let mut report = json!({ "formatVersion": inspect::FORMAT_VERSION, "segments": segments.collect::<Vec<_>>() });
+        if !whole {
+            return Ok(report);
+        }
+        let (stats, mut inventory, mut topics) = (self.store.stats(), Inventory::of(&self.store), Vec::new());
+        for (&id, name) in &self.topics {
+            topics.push(self.describe_topic(id, name, &mut inventory).await?);
+        }
+        let ledgers = self.ledgers.values().map(|ledger| {
+            json!({
+                "id": ledger.id, "holds": Holds::name_of(ledger.owner), "topic": self.topics.get(&ledger.owner.0[1]),
+                "firstEntry": ledger.live.min(), "lastEntry": ledger.live.max(), "liveEntries": ledger.size.entries, "liveBytes": ledger.size.bytes,
+            })
+        });
+        report["epoch"] = self.store.epoch().into();
+        (report["diskBytes"], report["liveBytes"]) = (stats.disk_bytes.into(), stats.live.bytes.into());
+        report["deadBytes"] = stats.disk_bytes.saturating_sub(stats.live.bytes).into();
+        (report["topics"], report["ledgers"]) = (topics.into(), ledgers.collect());
+        Ok(report)
+    }
+
+    async fn describe_topic(&self, id: u64, name: &str, inventory: &mut Inventory) -> anyhow::Result<Value> {
+        let stored = inventory.claim(Holds::Messages.owner(id, 0));
+        let mut cursors = Vec::new();
+        for (name, record) in self.catalogue.list::<SubscriptionRecord>(SubscriptionRecord::key(id, "")) {
+            let owner = Holds::Cursor.owner(id, record.id);
+            let recovered = Journal::new(&self.store, owner).recover(&self.store, inventory.claim(owner)).await?;
+            let cursor = decode_cursor_records(&record, &recovered.records).unwrap_or_default();
+            let open = cursor.unacknowledged(&stored);
+            let holes = cursor
+                .individually_acknowledged()
+                .last()
+                .map(|last| open.between(Position::MIN, last))
+                .unwrap_or_default();
+            let (ledger, entry) = id_before(cursor.floor());
+            cursors.push(json!({
+                "subscription": name, "markDelete": format!("{ledger}:{entry}"), "backlogEntries": open.len(), "backlogBytes": self.store.size_of(&open).bytes,
+                "holeEntries": holes.len(), "holes": ranges(&holes).take(HOLES_SHOWN).collect::<Vec<_>>(), "halfAcknowledgedBatches": cursor.batches().len(),
+                "readable": recovered.damage.is_none(),
+            }));
+        }
+        let (size, ledgers) =
+            (self.store.size_of(&stored), stored.ledgers().map(|(ledger, _)| ledger).collect::<Vec<_>>());
+        Ok(
+            json!({ "name": name, "messages": size.weight, "entries": size.entries, "liveBytes": size.bytes, "ledgers": ledgers, "cursors": cursors }),
+        )
+    }
+}
+
+fn ranges(set: &PositionSet) -> impl Iterator<Item = String> {
+    set.ledgers().flat_map(|(ledger, entries)| {
+        let mut entries = entries.iter();
+        std::iter::from_fn(move || entries.next_range()).map(move |range| match range.into_inner() {
+            (first, last) if first == last => format!("{ledger}:{first}"),
+            (first, last) => format!("{ledger}:{first}-{last}"),
+        })
+    })
+}

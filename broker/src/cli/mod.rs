@@ -1,0 +1,166 @@
+//! The command line. Results go to stdout, and notices and errors to stderr.
+
+mod admin;
+mod consume;
+mod dlq;
+mod dump;
+mod output;
+mod produce;
+mod repair;
+mod scheduled;
+mod serve;
+mod why;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::client::{AdminClient, encode};
+use crate::name::{Namespace, TopicName};
+
+const EXAMPLES: &str = "Examples:
+  ebbline serve
+  ebbline produce my-topic -m hello
+  ebbline consume my-topic -s my-subscription
+  ebbline admin namespaces set-retention public/default -s 16G -t 3h
+  ebbline why my-topic";
+
+/// A message broker that speaks Apache Pulsar's protocol
+#[derive(Parser)]
+#[command(name = "ebbline", version, after_help = EXAMPLES)]
+struct Cli {
+    /// The broker, for produce and consume
+    #[arg(
+        long,
+        global = true,
+        env = "EBBLINE_URL",
+        default_value = "pulsar://127.0.0.1:6650",
+        help_heading = "Broker"
+    )]
+    url: String,
+    /// The broker's HTTP address, for admin, dlq, scheduled and why
+    #[arg(
+        long,
+        global = true,
+        env = "EBBLINE_ADMIN_URL",
+        default_value = "http://127.0.0.1:8080",
+        help_heading = "Broker"
+    )]
+    admin_url: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the broker
+    Serve(serve::Args),
+    /// Publish messages
+    Produce(produce::Args),
+    /// Receive messages and print them
+    Consume(consume::Args),
+    /// Manage tenants, namespaces, topics and policies, with pulsar-admin's verbs
+    #[command(subcommand)]
+    Admin(admin::Command),
+    /// List, replay and discard dead letters, and set their policy
+    #[command(subcommand)]
+    Dlq(dlq::Command),
+    /// List, cancel and reschedule delayed messages
+    #[command(subcommand)]
+    Scheduled(scheduled::Command),
+    /// Say what holds a topic's bytes, or the whole disk's
+    Why(why::Args),
+    /// Show what a data directory holds, without changing it
+    Dump(dump::Args),
+    /// Give up what damage has destroyed, so that the broker starts and backlogs drain
+    Repair(repair::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn run() -> ExitCode {
+    let cli = Cli::parse_from(admin::with_long_flags(std::env::args_os()));
+    let client = AdminClient::new(&cli.admin_url);
+    let outcome = match cli.command {
+        Command::Serve(args) => serve::run(args),
+        Command::Produce(args) => block_on(produce::run(&cli.url, args)),
+        Command::Consume(args) => block_on(consume::run(&cli.url, args)),
+        Command::Admin(command) => admin::run(&client, command),
+        Command::Dlq(command) => dlq::run(&client, command),
+        Command::Scheduled(command) => scheduled::run(&client, command),
+        Command::Why(args) => why::run(&client, args),
+        Command::Dump(args) => block_on(dump::run(args)),
+        Command::Repair(args) => block_on(repair::run(args)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ebbline", &mut script);
+            output::line(String::from_utf8_lossy(&script))
+        }
+    };
+    match outcome {
+        Err(error) if !error.is::<output::ClosedPipe>() => {
+            output::notice(format!("error: {}", output::printable(&format!("{error:#}"))));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+fn namespace_path(namespace: &Namespace) -> String {
+    format!("/admin/v2/namespaces/{namespace}")
+}
+
+fn topic_path(topic: &TopicName) -> String {
+    format!("/admin/v2/{}/{}/{}", topic.domain(), topic.namespace, encode(&topic.local))
+}
+
+fn own_topic_path(topic: &TopicName) -> String {
+    format!("/ebbline/v1/topics/{}/{}", topic.namespace, encode(&topic.local))
+}
+
+/// The path under Ebbline's own routes of `tenant/namespace`, or of a topic.
+fn own_path(name: &str) -> anyhow::Result<String> {
+    if name.matches('/').count() == 1 {
+        return Ok(format!("/ebbline/v1/namespaces/{}", name.parse::<Namespace>()?));
+    }
+    Ok(own_topic_path(&name.parse()?))
+}
+
+fn key_value(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or_else(|| format!("{text:?} is not KEY=VALUE"))
+}
+
+fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// The two ways to say when a message is to be delivered.
+#[derive(clap::Args)]
+struct DeliveryTime {
+    /// Deliver after this long, such as 10s or 30m
+    #[arg(long, value_name = "TIME", value_parser = crate::units::duration_ms, conflicts_with = "deliver_at")]
+    deliver_after: Option<u64>,
+    /// Deliver at this time: epoch milliseconds, or such as 2030-01-31T09:00:00Z
+    #[arg(long, value_name = "WHEN", value_parser = crate::units::instant, allow_hyphen_values = true)]
+    deliver_at: Option<i64>,
+}
+
+impl DeliveryTime {
+    fn get(&self) -> Option<i64> {
+        self.deliver_at.or_else(|| self.deliver_after.map(|ms| now_ms().saturating_add_unsigned(ms)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_commands_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

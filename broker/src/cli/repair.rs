@@ -1,0 +1,89 @@
+//! `ebbline repair`: says what damage has cost, and gives that up only when told to.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use ledger::{Access, Store};
+
+use super::dump::Survey;
+use super::output;
+use crate::broker::{adopt_orphans, orphan_name};
+use crate::server::store_options;
+use crate::storage::writer::Writer;
+use crate::storage::{Entries, Holds};
+
+const DAMAGE_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The data directory of a stopped broker
+    #[arg(value_name = "DIR")]
+    path: PathBuf,
+    /// Do not ask
+    #[arg(short, long, short_alias = 'y', alias = "yes")]
+    force: bool,
+}
+
+async fn examine(args: &Args) -> anyhow::Result<Survey> {
+    let mut survey = Survey::take(&args.path)
+        .await
+        .with_context(|| format!("{} cannot be repaired; restore a backup", args.path.display()))?;
+    survey.verify().await?;
+    Ok(survey)
+}
+
+fn explain(survey: &Survey) -> anyhow::Result<()> {
+    survey.damage.iter().take(DAMAGE_SHOWN).try_for_each(|damage| output::line(format!("Damage in {damage}")))?;
+    let mut losses: BTreeMap<(String, &str), u64> = BTreeMap::new();
+    for (ledger, entries) in survey.lost.ledgers() {
+        let owner = survey.owner(ledger);
+        let topic = survey.topics.get(&owner.0[1]).map_or("-".into(), |name| output::printable(name));
+        *losses.entry((topic, Holds::name_of(owner))).or_default() += entries.len();
+    }
+    output::line("\nA repair gives up, for good:")?;
+    output::table(
+        ["ENTRIES", "OF", "TOPIC"],
+        losses.into_iter().map(|((topic, holds), count)| [count.to_string(), holds.into(), topic]),
+    )?;
+    if survey.store.needs_salvage() {
+        output::line(
+            "whatever the unreadable writes or manifest records held; every later write that can be read is kept",
+        )?;
+    }
+    if survey.catalogue_is_damaged {
+        output::line(format!(
+            "the latest changes to topics, subscriptions and policies; messages left without a topic go to {}",
+            orphan_name("<id>")
+        ))?;
+    }
+    Ok(())
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let survey = examine(&args).await?;
+    if survey.lost.is_empty() && !survey.store.needs_salvage() && !survey.catalogue_is_damaged {
+        return output::line("Nothing is lost, so there is nothing to repair.");
+    }
+    explain(&survey)?;
+    output::confirm("Go ahead?", args.force)?;
+    let store = Store::open(&args.path, store_options(Access::Salvage))
+        .await
+        .with_context(|| args.path.display().to_string())?;
+    // Salvage may bring in writes from behind the damage, so what is lost is found out anew.
+    let mut lost = cursor::PositionSet::default();
+    for segment in ledger::inspect::segments(&store) {
+        lost.extend(
+            ledger::inspect::verify(&store, &segment)
+                .await?
+                .iter()
+                .map(|(at, _)| cursor::Position::new(at.ledger, at.entry)),
+        );
+    }
+    adopt_orphans(&store).await?;
+    let (size, mut writer) = (store.size_of(&lost), Writer::new(&store, None));
+    writer.release(&lost);
+    writer.submit();
+    store.close().await?;
+    output::line(format!("Repaired: {} entries were given up.", size.entries))
+}

@@ -1,0 +1,50 @@
+//! `ebbline why`.
+
+use super::output::{self, cell, items, size};
+use super::own_topic_path;
+use crate::client::AdminClient;
+use crate::name::TopicName;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Without one: free space, and the topics that take most
+    topic: Option<TopicName>,
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(client: &AdminClient, args: Args) -> anyhow::Result<()> {
+    let report =
+        client.get(&format!("{}/storage", args.topic.as_ref().map_or("/ebbline/v1".into(), own_topic_path)))?;
+    if args.json {
+        return output::json(&report);
+    }
+    let Some(topic) = args.topic else {
+        output::line(format!(
+            "{} on disk for {} of live data; {} free",
+            size(&report["diskBytes"]),
+            size(&report["liveBytes"]),
+            size(&report["freeBytes"])
+        ))?;
+        if report["full"] == true {
+            output::line("The disk is nearly full, so producers are refused.")?;
+        }
+        items(&report["damage"]).iter().try_for_each(|damage| output::line(format!("Damage in {}", cell(damage))))?;
+        return output::table(
+            ["SIZE", "TOPIC"],
+            items(&report["topics"]).iter().map(|topic| [size(&topic["diskBytes"]), cell(&topic["topic"])]),
+        );
+    };
+    output::line(format!("{} holds {}", output::printable(&topic.to_string()), size(&report["diskBytes"])))?;
+    for holder in items(&report["heldBy"]) {
+        output::line(format!(
+            "\n{} ({}): {} in {} messages. To free them:",
+            cell(&holder["kind"]),
+            cell(&holder["name"]),
+            size(&holder["bytes"]),
+            holder["messages"]
+        ))?;
+        output::line(format!("  {}", cell(&holder["remedy"])))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! Reading a configuration file: TOML, or Pulsar's `broker.conf`. Both become a list of settings.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail};
+use toml::de::{DeTable, DeValue};
+
+use super::Config;
+use super::keys::{self, Draft};
+
+const FILE_BYTES_MAX: u64 = 4 << 20;
+/// The one key of `broker.conf` that heads a block.
+const BLOCK: &str = "deadLetterMessage";
+
+struct Setting {
+    line: usize,
+    key: String,
+    value: String,
+}
+
+/// Text as Windows editors save it too: with a byte-order mark, in UTF-16, or in a legacy encoding.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()),
+    };
+    text.replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace('\u{a0}', " ")
+        .replace(['\u{feff}', '\u{200b}', '\u{1a}'], "")
+}
+
+fn line_of(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+}
+
+fn flatten(text: &str, prefix: &str, table: &DeTable, settings: &mut Vec<Setting>) {
+    for (key, value) in table {
+        let (line, key) = (line_of(text, key.span().start), format!("{prefix}{}", key.get_ref()));
+        match value.get_ref() {
+            DeValue::Table(inner) => flatten(text, &format!("{key}."), inner, settings),
+            DeValue::String(string) => settings.push(Setting { line, key, value: string.trim().into() }),
+            _ => settings.push(Setting { line, key, value: text[value.span()].into() }),
+        }
+    }
+}
+
+fn read_toml(text: &str) -> Result<Vec<Setting>, (usize, String)> {
+    let table = DeTable::parse(text).map_err(|error| {
+        let line = line_of(text, error.span().map_or(0, |span| span.start));
+        (line, format!("{}: {}", text.lines().nth(line - 1).unwrap_or_default().trim(), error.message()))
+    })?;
+    let mut settings = Vec::new();
+    flatten(text, "", table.get_ref(), &mut settings);
+    settings.sort_by_key(|setting| setting.line);
+    Ok(settings)
+}
+
+/// `key=value` or `key: value`. As in Pulsar, an empty value sets nothing.
+fn read_conf(text: &str) -> Result<Vec<Setting>, (usize, String)> {
+    let (mut settings, mut in_block, mut continued) = (Vec::new(), false, false);
+    for (line, content) in (1..).zip(text.lines().map(str::trim)) {
+        if content.is_empty()
+            || content.starts_with(['#', '!'])
+            || std::mem::replace(&mut continued, content.ends_with('\\'))
+        {
+            continue;
+        }
+        let (key, value) =
+            content.split_once(['=', ':']).ok_or_else(|| (line, format!("{content:?} is not key=value")))?;
+        let (key, value) = (key.trim(), value.trim());
+        let quoted = ['"', '\''].into_iter().find_map(|quote| Some(value.strip_prefix(quote)?.split_once(quote)?.0));
+        let value = quoted
+            .unwrap_or_else(|| value.split(" #").next().unwrap_or_default().split("\t#").next().unwrap_or_default())
+            .trim();
+        let within = format!("{BLOCK}.{key}");
+        in_block = key.eq_ignore_ascii_case(BLOCK) || in_block && keys::is_pulsars(&within);
+        if !value.is_empty() {
+            settings.push(Setting { line, key: if in_block { within } else { key.into() }, value: value.into() });
+        }
+    }
+    Ok(settings)
+}
+
+impl Config {
+    /// Applies a file, and returns what the operator should be warned of.
+    pub fn read_file(&mut self, path: &Path) -> anyhow::Result<Vec<String>> {
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(path).and_then(|file| {
+            std::io::Read::read_to_end(&mut std::io::Read::take(file, FILE_BYTES_MAX + 1), &mut bytes)
+        });
+        if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > FILE_BYTES_MAX {
+            bail!("{} is too large for a configuration file", path.display());
+        }
+        self.read_bytes(&path.display().to_string(), &bytes)
+    }
+
+    pub fn read_bytes(&mut self, name: &str, bytes: &[u8]) -> anyhow::Result<Vec<String>> {
+        let (text, lower_name) = (decode(bytes), name.to_lowercase());
+        let as_conf = read_conf(&text);
+        let names_any = |is_known: fn(&str) -> bool| as_conf.iter().flatten().any(|setting| is_known(&setting.key));
+        let has_tables = text.lines().any(|line| line.trim_start().starts_with('['));
+        let is_conf = !lower_name.ends_with(".toml")
+            && !has_tables
+            && (names_any(keys::is_pulsars) || lower_name.ends_with(".conf") && !names_any(keys::is_own));
+        let settings = if is_conf { as_conf } else { read_toml(&text) }
+            .map_err(|(line, problem)| anyhow!("{name}, line {line}: {problem}"))?;
+
+        let (mut draft, mut ignored) = (Draft::new(self), Vec::new());
+        for Setting { line, key, value } in &settings {
+            match draft.set(key, value) {
+                Some(Ok(())) => {}
+                Some(Err(problem)) => bail!("{name}, line {line}: {key}: {problem}"),
+                None if is_conf => ignored.push(key.escape_debug().to_string()),
+                None => bail!("{name}, line {line}: {key}: no such setting"),
+            }
+        }
+        draft.finish().map_err(|problem| anyhow!("{name}: {problem}"))?;
+        let ignored =
+            (!ignored.is_empty()).then(|| format!("Ebbline has no use for these settings: {}", ignored.join(", ")));
+        let retention = self.policies.retention.and_then(|retention| retention.warning()).map(String::from);
+        Ok(ignored.into_iter().chain(retention).map(|warning| format!("{name}: {warning}")).collect())
+    }
+}

@@ -1,0 +1,64 @@
+//! The broker's configuration: defaults, then a file, then flags.
+
+mod file;
+mod keys;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use ledger::Rollover;
+
+use crate::policy::Policies;
+use crate::topic::Settings;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub bind: IpAddr,
+    pub port: u16,
+    pub http_port: u16,
+    pub advertised_address: Option<String>,
+    pub advertised_port: Option<u16>,
+    /// For connections and topics; one for each core if unset.
+    pub threads: Option<usize>,
+    pub io_uring: bool,
+    pub settings: Settings,
+    pub policies: Policies,
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        Config {
+            data_dir: "data".into(),
+            bind: Ipv4Addr::LOCALHOST.into(),
+            port: 6650,
+            http_port: 8080,
+            advertised_address: None,
+            advertised_port: None,
+            threads: None,
+            io_uring: true,
+            settings: Settings { rollover: Rollover::default(), grace_ms: 60_000, message_bytes_max: 5 << 20 },
+            policies: Policies::default(),
+        }
+    }
+}
+
+pub fn address(text: &str) -> Result<IpAddr, String> {
+    if text.eq_ignore_ascii_case("localhost") {
+        return Ok(Ipv4Addr::LOCALHOST.into());
+    }
+    text.parse().map_err(|_| format!("{text:?} is not an IP address"))
+}
+
+impl Config {
+    pub fn describe(&self) -> serde_json::Value {
+        let Settings { rollover, grace_ms, message_bytes_max } = self.settings;
+        serde_json::json!({
+            "dataDir": self.data_dir.to_string_lossy(), "bind": self.bind, "port": self.port, "httpPort": self.http_port,
+            "advertisedAddress": self.advertised_address, "advertisedPort": self.advertised_port, "threads": self.threads,
+            "ioUring": self.io_uring, "reclaimGraceMs": grace_ms, "maxMessageBytes": message_bytes_max,
+            "ledger": { "maxEntries": rollover.entries, "maxBytes": rollover.bytes, "maxAgeMs": rollover.age_ms },
+            "policies": self.policies.clone().or(&Policies::built_in()),
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! Tenants, namespaces, and what acts on every topic of a namespace.
+
+use std::collections::BTreeMap;
+
+use axum::routing::{get, post, put};
+use serde_json::{Value, json};
+
+use super::request::{Call, Reply, done, json};
+use super::{NAMESPACE, Routes, policies};
+use crate::broker::{CLUSTER, Scope};
+use crate::refusal::{Refusal, Result};
+use crate::topic::Topic;
+
+pub fn routes() -> Routes {
+    let tenant = get(async |call: Call| json(call.broker.tenant(call.text("tenant"))?))
+        .put(async |call: Call| {
+            done(call.broker.put_tenant(call.text("tenant"), &call.optional_body()?.unwrap_or_default(), true)?)
+        })
+        .post(async |call: Call| done(call.broker.put_tenant(call.text("tenant"), &call.body()?, false)?))
+        .delete(async |call: Call| done(call.broker.delete_tenant(call.text("tenant"), call.flag("force"))?));
+    let properties = get(async |call: Call| json(call.broker.namespace(&call.namespace_name()?)?.properties))
+        .put(set_properties)
+        .delete(async |call: Call| {
+            done(call.broker.update_namespace(&call.namespace()?, |record| record.properties.clear())?)
+        });
+    let delete = async |call: Call| done(call.broker.delete_namespace(&call.namespace()?, call.flag("force"))?);
+    Routes::new()
+        .route("/admin/v2/tenants", get(async |call: Call| json(call.broker.tenants())))
+        .route("/admin/v2/tenants/{tenant}", tenant)
+        .route("/admin/v2/namespaces/{tenant}", get(list))
+        .route(NAMESPACE, get(describe).put(create).delete(delete))
+        .route(&format!("{NAMESPACE}/topics"), get(topics))
+        .route(&format!("{NAMESPACE}/properties"), properties)
+        .route(
+            &format!("{NAMESPACE}/replication"),
+            get(async |call: Call| json(call.namespace().map(|_| [CLUSTER])?)).post(set_clusters),
+        )
+        .route(
+            &format!("{NAMESPACE}/unload"),
+            put(async |call: Call| done(on_topics(&call, |topic| Ok(unload(topic)))?)),
+        )
+        .route(&format!("{NAMESPACE}/clearBacklog"), post(clear_backlog))
+        .route(&format!("{NAMESPACE}/clearBacklog/{{subscription}}"), post(clear_backlog))
+        .route(&format!("{NAMESPACE}/unsubscribe/{{subscription}}"), post(unsubscribe))
+}
+
+fn unload(topic: &mut Topic) -> u64 {
+    topic.unload();
+    0
+}
+
+/// Sums what `event` counts on each topic. A topic without the subscription is passed over.
+fn on_topics(call: &Call, event: impl Fn(&mut Topic) -> Result<u64>) -> Result<u64> {
+    let outcomes = call.broker.topics_in(&call.namespace()?).into_iter().map(|handle| handle.with(&event));
+    outcomes.filter(|outcome| outcome.as_ref().err().is_none_or(|refusal| refusal.status != 404)).sum()
+}
+
+async fn list(call: Call) -> Reply {
+    json(call.broker.namespaces(call.text("tenant"))?.iter().map(ToString::to_string).collect::<Vec<_>>())
+}
+
+async fn describe(call: Call) -> Reply {
+    let namespace = call.namespace()?;
+    let mut description = policies::as_pulsars(&call.broker.policies(&Scope::Namespace(namespace.clone())));
+    description["replication_clusters"] = json!([CLUSTER]);
+    description["bundles"] = json!({ "boundaries": ["0x00000000", "0xffffffff"], "numBundles": 1 });
+    description["properties"] = json!(call.broker.namespace(&namespace)?.properties);
+    json(description)
+}
+
+fn check_clusters(clusters: &Value) -> Result<()> {
+    match clusters.as_array().into_iter().flatten().find(|cluster| *cluster != CLUSTER) {
+        Some(other) => Err(Refusal::precondition(format!(
+            "geo-replication is not supported by Ebbline: its only cluster is {CLUSTER:?}, not {other}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+async fn create(call: Call) -> Reply {
+    let body: Value = call.optional_body()?.unwrap_or_default();
+    check_clusters(&body["replication_clusters"])?;
+    done(call.broker.create_namespace(&call.namespace_name()?, &policies::from_pulsars(&body)?)?)
+}
+
+async fn set_clusters(call: Call) -> Reply {
+    done(call.namespace().and(check_clusters(&call.body()?))?)
+}
+
+async fn set_properties(call: Call) -> Reply {
+    let properties: BTreeMap<String, String> = call.body()?;
+    done(call.broker.update_namespace(&call.namespace()?, |record| record.properties.extend(properties))?)
+}
+
+async fn topics(call: Call) -> Reply {
+    let persistent = match call.query::<String>("mode")?.unwrap_or_default().to_uppercase().as_str() {
+        "" | "PERSISTENT" => Some(true),
+        "NON_PERSISTENT" => Some(false),
+        "ALL" => None,
+        other => return Err(Refusal::invalid(format!("mode {other:?} is not PERSISTENT, NON_PERSISTENT or ALL"))),
+    };
+    let names = call.broker.topics_in(&call.namespace()?).into_iter().map(|handle| handle.name.clone());
+    json(names.filter(|name| persistent.is_none_or(|persistent| persistent == name.persistent)).collect::<Vec<_>>())
+}
+
+/// Dead-letter topics are left alone.
+async fn clear_backlog(call: Call) -> Reply {
+    let subscription = Some(call.text("subscription")).filter(|name| !name.is_empty());
+    super::subscriptions::counted(on_topics(&call, |topic| {
+        if topic.record().origins.is_empty() { topic.clear_backlog(subscription) } else { Ok(0) }
+    })?)
+}
+
+async fn unsubscribe(call: Call) -> Reply {
+    done(on_topics(&call, |topic| topic.delete_subscription(call.text("subscription"), false).map(|()| 0))?)
+}

@@ -1,0 +1,170 @@
+//! Reading, setting and removing policies. Each is one field of [`Policies`], moved as JSON.
+
+use axum::routing::{MethodRouter, get, post};
+use serde_json::{Map, Value, json};
+
+use super::request::{Call, Reply, decode, done, json};
+use super::{NAMESPACE, OWN_NAMESPACE, OWN_SUBSCRIPTION, OWN_TOPIC, Routes, TOPIC};
+use crate::broker::Scope;
+use crate::policy::{Policies, Quota};
+use crate::refusal::{Refusal, Result};
+
+/// The field; its route under a namespace and under a topic; its key in a namespace's description.
+const PULSARS: [(&str, &str, &str, &str); 17] = [
+    ("retention", "retention", "retention", "retention_policies"),
+    ("ttl_seconds", "messageTTL", "messageTTL", "message_ttl_in_seconds"),
+    (
+        "subscription_expiration_minutes",
+        "subscriptionExpirationTime",
+        "subscriptionExpirationTime",
+        "subscription_expiration_time_minutes",
+    ),
+    ("delayed_delivery", "delayedDelivery", "delayedDelivery", "delayed_delivery_policies"),
+    ("deduplication", "deduplication", "deduplicationEnabled", "deduplicationEnabled"),
+    ("compaction_threshold_bytes", "compactionThreshold", "compactionThreshold", "compaction_threshold"),
+    (
+        "unacknowledged_per_consumer",
+        "maxUnackedMessagesPerConsumer",
+        "maxUnackedMessagesOnConsumer",
+        "max_unacked_messages_per_consumer",
+    ),
+    (
+        "unacknowledged_per_subscription",
+        "maxUnackedMessagesPerSubscription",
+        "maxUnackedMessagesOnSubscription",
+        "max_unacked_messages_per_subscription",
+    ),
+    ("producers_per_topic", "maxProducersPerTopic", "maxProducers", "max_producers_per_topic"),
+    ("consumers_per_topic", "maxConsumersPerTopic", "maxConsumers", "max_consumers_per_topic"),
+    (
+        "consumers_per_subscription",
+        "maxConsumersPerSubscription",
+        "maxConsumersPerSubscription",
+        "max_consumers_per_subscription",
+    ),
+    ("message_bytes", "", "maxMessageSize", ""),
+    ("topic_creation", "autoTopicCreation", "", "autoTopicCreationOverride"),
+    (
+        "subscription_creation",
+        "autoSubscriptionCreation",
+        "autoSubscriptionCreation",
+        "autoSubscriptionCreationOverride",
+    ),
+    (
+        "schema_compatibility",
+        "schemaCompatibilityStrategy",
+        "schemaCompatibilityStrategy",
+        "schema_compatibility_strategy",
+    ),
+    ("schema_required", "schemaValidationEnforced", "schemaValidationEnforced", "schema_validation_enforced"),
+    ("schema_auto_update", "isAllowAutoUpdateSchema", "", "is_allow_auto_update_schema"),
+];
+const QUOTAS: [(&str, &str); 2] = [("size_quota", "destination_storage"), ("age_quota", "message_age")];
+
+pub fn routes() -> Routes {
+    let mut routes = Routes::new();
+    for (field, of_namespace, of_topic, _) in PULSARS {
+        for (base, route) in
+            [(NAMESPACE, of_namespace), (TOPIC, of_topic)].into_iter().filter(|(_, route)| !route.is_empty())
+        {
+            routes = routes.route(&format!("{base}/{route}"), methods(field));
+        }
+    }
+    for base in [NAMESPACE, TOPIC] {
+        let remove = async |call: Call| store(&call, quota_field(&call)?, Value::Null);
+        routes = routes.route(&format!("{base}/backlogQuota"), post(set_quota).delete(remove));
+        routes =
+            routes.route(&format!("{base}/backlogQuotaMap"), get(async |call: Call| json(quota_map(&read(&call)?))));
+    }
+    for base in [OWN_NAMESPACE, OWN_TOPIC, OWN_SUBSCRIPTION] {
+        routes = routes.route(&format!("{base}/dead-letter-policy"), methods("dead_letter"));
+    }
+    for base in [OWN_NAMESPACE, OWN_TOPIC] {
+        routes = routes.route(&format!("{base}/delay-policy"), methods("delay"));
+    }
+    routes
+}
+
+fn methods(field: &'static str) -> MethodRouter<super::App> {
+    let set = async move |call: Call| {
+        // Alone among the policies, a topic's TTL travels in the query.
+        let in_query = call.query::<i64>("messageTTL")?.filter(|_| field == "ttl_seconds");
+        store(&call, field, in_query.map_or_else(|| call.body(), |seconds| Ok(seconds.into()))?)
+    };
+    let get_one = async move |call: Call| match json!(read(&call)?)[field].take() {
+        Value::Null if matches!(field, "schema_required" | "schema_auto_update") => json(field == "schema_auto_update"),
+        Value::Null => done(()),
+        value => json(value),
+    };
+    get(get_one).post(set).put(set).delete(async move |call: Call| store(&call, field, Value::Null))
+}
+
+/// Pulsar's routes need the topic to exist. Ebbline's own may come first.
+fn scope(call: &Call) -> Result<Scope> {
+    if !call.text("domain").is_empty() {
+        call.topics()?;
+    }
+    call.namespace().and(call.scope())
+}
+
+/// The policies of the level in the path, or with `applied=true` those in force there.
+fn read(call: &Call) -> Result<Policies> {
+    let (scope, broker) = (scope(call)?, &call.broker);
+    let own = broker.policies(&scope);
+    Ok(match &scope {
+        _ if !call.flag("applied") => own,
+        Scope::Namespace(_) => own.or(broker.default_policies()),
+        Scope::Topic(topic) => broker.applied_policies(topic),
+        Scope::Subscription(topic, name) => own
+            .or(&broker.policies(&Scope::Subscription(topic.parent(), name.clone())))
+            .or(&broker.applied_policies(topic)),
+    })
+}
+
+fn store(call: &Call, field: &str, value: Value) -> Reply {
+    let change = |policies: &mut Policies| {
+        let mut fields = json!(policies);
+        fields[field] = value;
+        decode(fields).map(|changed| *policies = changed)
+    };
+    done(call.broker.change_policies(&scope(call)?, change)?)
+}
+
+fn quota_field(call: &Call) -> Result<&'static str> {
+    let kind = call.query::<String>("backlogQuotaType")?.unwrap_or(QUOTAS[0].1.into());
+    let found = QUOTAS.into_iter().find(|(_, name)| *name == kind);
+    found
+        .map(|(field, _)| field)
+        .ok_or_else(|| Refusal::invalid(format!("backlogQuotaType {kind:?} is not destination_storage or message_age")))
+}
+
+async fn set_quota(call: Call) -> Reply {
+    store(&call, quota_field(&call)?, json!(call.body::<Quota>()?))
+}
+
+fn quota_map(policies: &Policies) -> Map<String, Value> {
+    let mut fields = json!(policies);
+    QUOTAS
+        .into_iter()
+        .map(|(field, name)| (name.into(), fields[field].take()))
+        .filter(|(_, quota)| !quota.is_null())
+        .collect()
+}
+
+/// Policies under the keys that they have in Pulsar's description of a namespace.
+pub fn as_pulsars(policies: &Policies) -> Value {
+    let mut fields = json!(policies);
+    let set = PULSARS
+        .into_iter()
+        .map(|(field, .., key)| (key.to_owned(), fields[field].take()))
+        .filter(|(key, value)| !key.is_empty() && !value.is_null());
+    set.chain([("backlog_quota_map".into(), quota_map(policies).into())]).collect::<Map<_, _>>().into()
+}
+
+pub fn from_pulsars(description: &Value) -> Result<Policies> {
+    let quotas =
+        QUOTAS.into_iter().map(|(field, name)| (field.to_owned(), description["backlog_quota_map"][name].clone()));
+    let others = PULSARS.into_iter().map(|(field, .., key)| (field.to_owned(), description[key].clone()));
+    // Java sends this placeholder for a strategy that was never chosen.
+    decode(Value::Object(quotas.chain(others).filter(|(_, value)| *value != "UNDEFINED").collect()))
+}

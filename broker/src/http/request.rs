@@ -1,0 +1,164 @@
+//! Everything that a handler reads of a request, and the replies that it can give.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::App;
+use crate::broker::{Broker, Scope};
+use crate::name::{Namespace, TopicName, check_subscription};
+use crate::refusal::{Refusal, Result};
+use crate::server::Advertised;
+use crate::topic::{Topic, TopicHandle};
+
+const PAGE_DEFAULT: usize = 100;
+const PAGE_MAX: usize = 10_000;
+
+pub type Reply = Result<Response>;
+
+pub fn json(value: impl Serialize) -> Reply {
+    Ok(Json(value).into_response())
+}
+
+pub fn done<T>(_: T) -> Reply {
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub struct Call {
+    pub broker: Arc<Broker>,
+    pub advertised: Arc<Advertised>,
+    /// The name under which clients can reach the broker.
+    pub host: String,
+    path: HashMap<String, String>,
+    query: HashMap<String, String>,
+    body: Bytes,
+}
+
+impl FromRequest<App> for Call {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, app: &App) -> Result<Call> {
+        let (mut parts, body) = request.into_parts();
+        let path = Path::from_request_parts(&mut parts, app)
+            .await
+            .map_err(|rejection| Refusal::invalid(rejection.body_text()))?
+            .0;
+        let query = Query::try_from_uri(&parts.uri).map_err(|rejection| Refusal::invalid(rejection.body_text()))?.0;
+        let host = app.advertised.host.clone().unwrap_or_else(|| super::host_name(&parts.headers));
+        let body = Bytes::from_request(Request::from_parts(parts, body), app).await;
+        let body = body.map_err(|rejection| Refusal {
+            status: rejection.status().as_u16(),
+            ..Refusal::invalid(rejection.body_text())
+        })?;
+        Ok(Call { broker: app.broker.clone(), advertised: app.advertised.clone(), host, path, query, body })
+    }
+}
+
+fn parse<T: FromStr>(name: &str, text: &str) -> Result<T> {
+    text.parse().map_err(|_| Refusal::invalid(format!("{text:?} is not a valid {name}")))
+}
+
+impl Call {
+    pub fn text(&self, name: &str) -> &str {
+        self.path.get(name).map_or("", String::as_str)
+    }
+
+    pub fn part<T: FromStr>(&self, name: &str) -> Result<T> {
+        parse(name, self.text(name))
+    }
+
+    pub fn query<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        self.query.get(name).map(|text| parse(name, text)).transpose()
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.query.get(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn page_size(&self) -> Result<usize> {
+        Ok(self.query("limit")?.unwrap_or(PAGE_DEFAULT).min(PAGE_MAX))
+    }
+
+    /// `None` for an empty body or `null`.
+    pub fn optional_body<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        if self.body.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        decode(&mut serde_json::Deserializer::from_slice(&self.body))
+    }
+
+    pub fn body<T: DeserializeOwned>(&self) -> Result<T> {
+        self.optional_body()?.ok_or_else(|| Refusal::invalid("the request needs a JSON body"))
+    }
+
+    pub fn namespace_name(&self) -> Result<Namespace> {
+        Namespace::new(self.text("tenant"), self.text("namespace"))
+    }
+
+    /// The namespace in the path, which must exist.
+    pub fn namespace(&self) -> Result<Namespace> {
+        let namespace = self.namespace_name()?;
+        self.broker.namespace(&namespace).map(|_| namespace)
+    }
+
+    pub fn is_persistent(&self) -> Result<bool> {
+        match self.text("domain") {
+            "" | "persistent" => Ok(true),
+            "non-persistent" => Ok(false),
+            other => {
+                Err(Refusal::unsupported(format!("the routes under /admin/v2/{other} are not supported by Ebbline")))
+            }
+        }
+    }
+
+    pub fn topic_name(&self) -> Result<TopicName> {
+        let persistent = self.is_persistent()?;
+        TopicName::new(self.namespace_name()?, persistent, self.text("topic"))
+    }
+
+    pub fn subscription(&self) -> Result<&str> {
+        check_subscription(self.text("subscription")).map(|()| self.text("subscription"))
+    }
+
+    /// The most specific level that the path names.
+    pub fn scope(&self) -> Result<Scope> {
+        Ok(match (self.text("topic"), self.text("subscription")) {
+            ("", _) => Scope::Namespace(self.namespace()?),
+            (_, "") => Scope::Topic(self.topic_name()?),
+            _ => Scope::Subscription(self.topic_name()?, self.subscription()?.into()),
+        })
+    }
+
+    /// The one topic in the path.
+    pub fn topic(&self) -> Result<Arc<TopicHandle>> {
+        self.broker.topic(&self.topic_name()?)
+    }
+
+    /// The topic in the path, or its partitions.
+    pub fn topics(&self) -> Result<Vec<Arc<TopicHandle>>> {
+        self.broker.topic_or_partitions(&self.topic_name()?)
+    }
+
+    /// Runs `event` on the topic or on each partition. A subscription need not be on every
+    /// partition, so one that is not found fails the call only if it is found nowhere.
+    pub fn on_each<T>(&self, mut event: impl FnMut(&mut Topic) -> Result<T>) -> Result<Vec<T>> {
+        let mut outcomes: Vec<Result<T>> = self.topics()?.iter().map(|handle| handle.with(&mut event)).collect();
+        if outcomes.iter().any(Result::is_ok) {
+            outcomes.retain(|outcome| outcome.as_ref().err().is_none_or(|refusal| refusal.status != 404));
+        }
+        outcomes.into_iter().collect()
+    }
+}
+
+/// Decodes JSON so that an error names the field.
+pub fn decode<'de, T: serde::Deserialize<'de>>(json: impl serde::Deserializer<'de>) -> Result<T> {
+    serde_path_to_error::deserialize(json).map_err(|error| Refusal::invalid(format!("invalid request: {error}")))
+}

@@ -1,0 +1,86 @@
+//! The schema routes.
+
+use std::collections::BTreeMap;
+
+use axum::routing::{get, post};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Routes;
+use super::request::{Call, Reply, json};
+use crate::broker::SchemaRecord;
+use crate::refusal::{Refusal, Result};
+use crate::wire::message::text;
+
+pub fn routes() -> Routes {
+    let at = |route: &str| format!("/admin/v2/schemas/{{tenant}}/{{namespace}}/{{topic}}/{route}");
+    let latest = get(async |call: Call| json(describe(call.broker.schema(&call.topic_name()?, None)?)));
+    let delete = async |call: Call| json(json!({ "version": call.broker.delete_schemas(&call.topic_name()?)? }));
+    let all = async |call: Call| {
+        json(
+            json!({ "getSchemaResponses": call.broker.schemas(&call.topic_name()?).into_iter().map(describe).collect::<Vec<_>>() }),
+        )
+    };
+    let version = async |call: Call| {
+        json(
+            json!({ "version": call.broker.schema_version(&call.topic_name()?, &posted(&call)?).map_or(-1, |version| version as i64) }),
+        )
+    };
+    Routes::new()
+        .route(&at("schema"), latest.post(upload).delete(delete))
+        .route(
+            &at("schema/{version}"),
+            get(async |call: Call| {
+                json(describe(call.broker.schema(&call.topic_name()?, Some(call.part("version")?))?))
+            }),
+        )
+        .route(&at("schemas"), get(all))
+        .route(&at("version"), post(version))
+        .route(&at("compatibility"), post(compatibility))
+}
+
+/// Over HTTP, a key-value schema is a JSON object of its two parts.
+fn describe((version, schema): (u64, SchemaRecord)) -> Value {
+    let part =
+        |part: &SchemaRecord| serde_json::from_slice(&part.data).unwrap_or_else(|_| Value::from(text(&part.data)));
+    let parts = schema.key_and_value().ok().filter(|_| schema.kind == "KEY_VALUE");
+    let data = parts.map_or_else(
+        || text(&schema.data),
+        |[key, value]| json!({ "key": part(&key), "value": part(&value) }).to_string(),
+    );
+    json!({ "version": version, "type": schema.kind, "timestamp": schema.timestamp, "data": data, "properties": schema.properties })
+}
+
+#[derive(Deserialize)]
+struct Posted {
+    #[serde(rename = "type")]
+    kind: String,
+    schema: Option<String>,
+    properties: Option<BTreeMap<String, String>>,
+}
+
+fn posted(call: &Call) -> Result<SchemaRecord> {
+    let posted: Posted = call.body()?;
+    let (kind, mut data) = (posted.kind.to_uppercase(), posted.schema.unwrap_or_default().into_bytes());
+    if kind == "KEY_VALUE" {
+        let parts: Value = serde_json::from_slice(&data).map_err(Refusal::invalid_schema)?;
+        data = SchemaRecord::join_key_and_value(
+            ["key", "value"]
+                .map(|name| parts[name].as_str().map_or_else(|| parts[name].to_string(), String::from).into_bytes()),
+        );
+    }
+    SchemaRecord::new(&kind, data, posted.properties.unwrap_or_default())
+}
+
+async fn upload(call: Call) -> Reply {
+    let name = call.topic_name()?;
+    let version = call.broker.register_schema(&name, posted(&call)?, call.broker.schema_strategy(&name))?;
+    json(json!({ "version": { "version": version } }))
+}
+
+async fn compatibility(call: Call) -> Reply {
+    let name = call.topic_name()?;
+    let strategy = call.broker.schema_strategy(&name);
+    let fits = call.broker.check_schema(&name, &posted(&call)?, strategy).is_ok();
+    json(json!({ "compatibility": fits, "isCompatibility": fits, "schemaCompatibilityStrategy": strategy }))
+}

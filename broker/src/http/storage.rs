@@ -1,0 +1,46 @@
+//! What is on the disk, and why.
+
+use std::cmp::Reverse;
+
+use axum::routing::get;
+use serde_json::json;
+
+use super::request::{Call, Reply, json};
+use super::{OWN_TOPIC, Routes};
+
+pub fn routes() -> Routes {
+    Routes::new().route("/ebbline/v1/storage", get(whole_disk)).route(&format!("{OWN_TOPIC}/storage"), get(one_topic))
+}
+
+async fn one_topic(call: Call) -> Reply {
+    let (holders, bytes): (Vec<_>, Vec<_>) =
+        call.on_each(|topic| Ok((topic.holders(), topic.size().bytes)))?.into_iter().unzip();
+    let mut holders: Vec<_> = holders.into_iter().flatten().collect();
+    holders.sort_by_key(|holder| Reverse(holder.bytes));
+    json(json!({ "diskBytes": bytes.iter().sum::<u64>(), "heldBy": holders }))
+}
+
+/// Pages by `after`, the name of the last topic of the page before.
+async fn whole_disk(call: Call) -> Reply {
+    let (store, after) = (call.broker.store(), call.query::<String>("after")?);
+    let sizes = call
+        .broker
+        .all_topics()
+        .into_iter()
+        .map(|handle| (Reverse(handle.peek(|topic| topic.size().bytes)), handle.name.to_string()));
+    let mut ranked: Vec<_> = sizes.collect();
+    ranked.sort();
+    let start = after
+        .map_or(0, |after| ranked.iter().position(|(_, name)| *name == after).map_or(ranked.len(), |index| index + 1));
+    let topics: Vec<_> = ranked[start..]
+        .iter()
+        .take(call.page_size()?)
+        .map(|(bytes, name)| json!({ "topic": name, "diskBytes": bytes.0 }))
+        .collect();
+    let stats = store.stats();
+    json(json!({
+        "diskBytes": stats.disk_bytes, "liveBytes": stats.live.bytes, "freeBytes": stats.free_bytes, "full": store.is_full(),
+        "writtenBytes": stats.written_bytes, "movedBytes": stats.moved_bytes, "reclaimedBytes": stats.reclaimed_bytes,
+        "damage": store.damage().iter().map(ToString::to_string).collect::<Vec<_>>(), "total": ranked.len(), "topics": topics,
+    }))
+}

@@ -1,0 +1,408 @@
+//! Policies: what can be set for the broker, a namespace, a topic or a subscription.
+//!
+//! Their JSON is both what the HTTP routes exchange and what the catalogue stores.
+
+use serde::{Deserialize, Serialize};
+
+use crate::name::TopicName;
+use crate::refusal::{Refusal, Result};
+
+macro_rules! policies {
+    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
+        /// The policies of one level. Whatever is unset comes from the level above.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        pub struct Policies {$(
+            $(#[$doc])*
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            pub $field: Option<$type>,
+        )*}
+
+        impl Policies {
+            pub fn or(self, above: &Policies) -> Policies {
+                Policies { $($field: self.$field.or_else(|| above.$field.clone()),)* }
+            }
+        }
+    };
+}
+
+policies! {
+    retention: Retention,
+    /// 0 is off, here and for the other plain numbers.
+    ttl_seconds: i32,
+    size_quota: Quota,
+    age_quota: Quota,
+    subscription_expiration_minutes: i32,
+    dead_letter: DeadLetterPolicy,
+    delayed_delivery: DelayedDelivery,
+    delay: DelayPolicy,
+    deduplication: bool,
+    compaction_threshold_bytes: i64,
+    unacknowledged_per_consumer: i32,
+    unacknowledged_per_subscription: i32,
+    producers_per_topic: i32,
+    consumers_per_topic: i32,
+    consumers_per_subscription: i32,
+    message_bytes: i32,
+    topic_creation: TopicCreation,
+    subscription_creation: SubscriptionCreation,
+    schema_compatibility: Compatibility,
+    schema_required: bool,
+    schema_auto_update: bool,
+}
+
+/// A limit for which 0 and unset mean none.
+pub fn limit(value: Option<impl Into<i64>>) -> Option<u64> {
+    u64::try_from(value?.into()).ok().filter(|&value| value > 0)
+}
+
+impl Policies {
+    /// What holds when nothing is configured.
+    pub fn built_in() -> Policies {
+        Policies {
+            retention: Some(Retention::default()),
+            ttl_seconds: Some(0),
+            delayed_delivery: Some(DelayedDelivery::default()),
+            deduplication: Some(false),
+            unacknowledged_per_consumer: Some(50_000),
+            unacknowledged_per_subscription: Some(200_000),
+            topic_creation: Some(TopicCreation::default()),
+            schema_compatibility: Some(Compatibility::Full),
+            ..Policies::default()
+        }
+    }
+
+    pub fn ttl_ms(&self) -> Option<u64> {
+        limit(self.ttl_seconds).map(|seconds| seconds * 1000)
+    }
+
+    pub fn size_limit(&self) -> Option<(u64, QuotaAction)> {
+        self.size_quota.and_then(|quota| Some((u64::try_from(quota.limit_size).ok()?, quota.policy)))
+    }
+
+    pub fn age_limit_ms(&self) -> Option<(u64, QuotaAction)> {
+        self.age_quota.and_then(|quota| Some((u64::try_from(quota.limit_time).ok()? * 1000, quota.policy)))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if let Some(retention) = self.retention.filter(|retention| retention.minutes < -1 || retention.megabytes < -1) {
+            let Retention { minutes, megabytes } = retention;
+            return Err(Refusal::invalid(format!(
+                "Invalid retention policy: {minutes} minutes, {megabytes} MB; each is -1 (unlimited) or more"
+            )));
+        }
+        let counts = [
+            ("message TTL", self.ttl_seconds),
+            ("subscription expiration time", self.subscription_expiration_minutes),
+            ("limit on unacknowledged messages", self.unacknowledged_per_consumer),
+            ("limit on unacknowledged messages", self.unacknowledged_per_subscription),
+            ("limit on producers", self.producers_per_topic),
+            ("limit on consumers", self.consumers_per_topic),
+            ("limit on consumers", self.consumers_per_subscription),
+            ("message size limit", self.message_bytes),
+            ("compaction threshold", self.compaction_threshold_bytes.map(|bytes| bytes.signum() as i32)),
+        ];
+        if let Some((what, _)) = counts.iter().find(|(_, value)| value.is_some_and(|value| value < 0)) {
+            return Err(Refusal::precondition(format!("the {what} cannot be negative; 0 turns it off")));
+        }
+        if self
+            .topic_creation
+            .is_some_and(|creation| creation.kind == TopicKind::Partitioned && creation.partitions() == 0)
+        {
+            return Err(Refusal::precondition(format!(
+                "partitioned topics need a defaultNumPartitions from 1 to {PARTITIONS_MAX}"
+            )));
+        }
+        self.dead_letter.as_ref().map_or(Ok(()), DeadLetterPolicy::check)
+    }
+}
+
+/// -1 is unlimited; 0 in either keeps nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Retention {
+    #[serde(rename = "retentionTimeInMinutes")]
+    pub minutes: i32,
+    #[serde(rename = "retentionSizeInMB")]
+    pub megabytes: i64,
+}
+
+impl Retention {
+    pub fn keeps_nothing(self) -> bool {
+        self.minutes == 0 || self.megabytes == 0
+    }
+
+    pub fn bytes(self) -> Option<u64> {
+        u64::try_from(self.megabytes).ok().map(|megabytes| megabytes.saturating_mul(1 << 20))
+    }
+
+    pub fn ms(self) -> Option<u64> {
+        u64::try_from(self.minutes).ok().map(|minutes| minutes * 60_000)
+    }
+
+    /// For a policy that sets one limit and leaves the other at 0.
+    pub fn warning(self) -> Option<&'static str> {
+        ((self.minutes == 0) != (self.megabytes == 0))
+            .then_some("a retention time or size of 0 keeps nothing; -1 means unlimited")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum QuotaAction {
+    #[serde(rename = "producer_request_hold")]
+    #[value(name = "producer_request_hold")]
+    Hold,
+    #[serde(rename = "producer_exception")]
+    #[value(name = "producer_exception")]
+    Refuse,
+    #[serde(rename = "consumer_backlog_eviction")]
+    #[value(name = "consumer_backlog_eviction")]
+    Evict,
+}
+
+/// A negative limit is none.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", from = "QuotaJson", into = "QuotaJson")]
+pub struct Quota {
+    pub limit_size: i64,
+    pub limit_time: i32,
+    pub policy: QuotaAction,
+}
+
+/// `limit` is the older name of `limitSize`: either is read, and both are written.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct QuotaJson {
+    limit: Option<i64>,
+    limit_size: Option<i64>,
+    limit_time: Option<i32>,
+    policy: QuotaAction,
+}
+
+impl From<QuotaJson> for Quota {
+    fn from(json: QuotaJson) -> Quota {
+        Quota {
+            limit_size: json.limit_size.or(json.limit).unwrap_or(-1),
+            limit_time: json.limit_time.unwrap_or(-1),
+            policy: json.policy,
+        }
+    }
+}
+
+impl From<Quota> for QuotaJson {
+    fn from(quota: Quota) -> QuotaJson {
+        QuotaJson {
+            limit: Some(quota.limit_size),
+            limit_size: Some(quota.limit_size),
+            limit_time: Some(quota.limit_time),
+            policy: quota.policy,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DelayedDelivery {
+    pub active: bool,
+    /// Kept only to be read back: delivery is precise whatever it says.
+    #[serde(deserialize_with = "whole_number")]
+    pub tick_time: u64,
+    #[serde(alias = "maxDelayInMillis")]
+    pub max_delivery_delay_in_millis: i64,
+}
+
+/// The Go client writes the tick as a float.
+fn whole_number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    f64::deserialize(deserializer).map(|number| number as u64)
+}
+
+impl Default for DelayedDelivery {
+    fn default() -> DelayedDelivery {
+        DelayedDelivery { active: true, tick_time: 1000, max_delivery_delay_in_millis: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct DelayPolicy {
+    pub all_subscription_types: bool,
+}
+
+pub const PARTITIONS_MAX: u32 = 10_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum TopicKind {
+    #[default]
+    NonPartitioned,
+    Partitioned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TopicCreation {
+    #[serde(rename = "allowAutoTopicCreation")]
+    pub allowed: bool,
+    #[serde(rename = "topicType", deserialize_with = "kind_or_default")]
+    pub kind: TopicKind,
+    #[serde(rename = "defaultNumPartitions", skip_serializing_if = "Option::is_none")]
+    pub default_partitions: Option<u32>,
+}
+
+/// Admin clients send a null or empty type when they turn creation off.
+fn kind_or_default<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<TopicKind, D::Error> {
+    let name = Option::<String>::deserialize(deserializer)?.filter(|name| !name.is_empty());
+    name.map_or(Ok(TopicKind::default()), |name| {
+        clap::ValueEnum::from_str(&name, true).map_err(serde::de::Error::custom)
+    })
+}
+
+impl TopicCreation {
+    /// How many partitions a topic gets; 0 for none.
+    pub fn partitions(self) -> u32 {
+        self.default_partitions
+            .filter(|&count| self.kind == TopicKind::Partitioned && count <= PARTITIONS_MAX)
+            .unwrap_or(0)
+    }
+}
+
+impl Default for TopicCreation {
+    fn default() -> TopicCreation {
+        TopicCreation { allowed: true, kind: TopicKind::NonPartitioned, default_partitions: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SubscriptionCreation {
+    #[serde(rename = "allowAutoSubscriptionCreation")]
+    pub allowed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Compatibility {
+    AlwaysIncompatible,
+    AlwaysCompatible,
+    Backward,
+    Forward,
+    #[serde(alias = "UNDEFINED")]
+    Full,
+    BackwardTransitive,
+    ForwardTransitive,
+    FullTransitive,
+}
+
+const DEFAULT_DEAD_LETTER_TOPIC: &str = "{topic}-{subscription}-DLQ";
+const DEFAULT_MAX_REPLAYS: u32 = 3;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct DeadLetterPolicy {
+    pub max_redeliver_count: u32,
+    #[serde(default = "yes")]
+    pub enabled: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ack_timeout_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backoff: Option<Backoff>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expired_to_dead_letter: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay_after_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay_on_change_of: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_replays: Option<u32>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl DeadLetterPolicy {
+    pub fn new(max_redeliver_count: u32) -> DeadLetterPolicy {
+        DeadLetterPolicy {
+            max_redeliver_count,
+            enabled: true,
+            topic: None,
+            ack_timeout_ms: None,
+            backoff: None,
+            expired_to_dead_letter: None,
+            replay_after_ms: None,
+            replay_on_change_of: None,
+            max_replays: None,
+        }
+    }
+
+    pub fn max_replays(&self) -> u32 {
+        self.max_replays.unwrap_or(DEFAULT_MAX_REPLAYS)
+    }
+
+    pub fn moves_expired(&self) -> bool {
+        self.enabled && self.expired_to_dead_letter == Some(true)
+    }
+
+    /// Where a subscription's dead letters go. All partitions share one topic.
+    pub fn target(&self, origin: &TopicName, subscription: &str) -> Result<TopicName> {
+        let (parent, template) = (origin.parent(), self.topic.as_deref().unwrap_or(DEFAULT_DEAD_LETTER_TOPIC));
+        let fill = |text: &str| {
+            text.split("{topic}")
+                .map(|part| part.replace("{subscription}", subscription))
+                .collect::<Vec<_>>()
+                .join(&parent.local)
+        };
+        // Split before filling, so that a slash in a name cannot move the topic to another namespace.
+        let unfilled = if template.contains('/') {
+            template.parse()?
+        } else {
+            TopicName::new(parent.namespace.clone(), true, template)?
+        };
+        let target = TopicName::new(unfilled.namespace, unfilled.persistent, &fill(&unfilled.local))?;
+        if !target.persistent {
+            return Err(Refusal::invalid("a dead-letter topic must be persistent"));
+        }
+        if target.parent() == parent {
+            return Err(Refusal::invalid(format!("the dead letters of {parent} cannot go to that same topic")));
+        }
+        Ok(target)
+    }
+
+    fn check(&self) -> Result<()> {
+        let sample = TopicName::new("sample/sample".parse()?, true, "TOPIC")?;
+        self.target(&sample, "SUBSCRIPTION").map_err(|refusal| Refusal::invalid(format!("topic: {refusal}")))?;
+        let problem = match self.backoff {
+            Some(backoff) if backoff.min_ms > backoff.max_ms => "backoff: minMs is above maxMs",
+            Some(backoff) if !(1.0..=1000.0).contains(&backoff.multiplier) => {
+                "backoff: the multiplier is from 1 to 1000"
+            }
+            _ if self.ack_timeout_ms == Some(0) => "ackTimeoutMs must be above 0; leave it out for no timeout",
+            _ if self.replay_after_ms == Some(0) => {
+                "replayAfterMs must be above 0; leave it out for no automatic replay"
+            }
+            _ if self.replay_on_change_of.as_deref() == Some("") => "replayOnChangeOf must name a consumer property",
+            _ => return Ok(()),
+        };
+        Err(Refusal::invalid(problem))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Backoff {
+    pub min_ms: u64,
+    pub max_ms: u64,
+    pub multiplier: f64,
+}
+
+impl Default for Backoff {
+    fn default() -> Backoff {
+        Backoff { min_ms: 1000, max_ms: 600_000, multiplier: 2.0 }
+    }
+}
+
+impl Backoff {
+    /// The pause after a message's `failures`th failure.
+    pub fn pause_ms(self, failures: u32) -> u64 {
+        ((self.min_ms as f64 * self.multiplier.powf(f64::from(failures.saturating_sub(1)))) as u64).min(self.max_ms)
+    }
+}

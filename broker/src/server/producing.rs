@@ -1,0 +1,93 @@
+//! A connection's producers.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cursor::Position;
+
+use super::connection::{Connection, check_properties, check_room, touch};
+use crate::name::TopicName;
+use crate::peer::Link;
+use crate::refusal::{Refusal, Result};
+use crate::topic::{ProducerRequest, Sent, Start, TopicHandle};
+use crate::wire::commands;
+use crate::wire::frame::Malformed;
+use crate::wire::message::{self, BadEntry, Entry};
+
+pub(super) struct Producing {
+    link: Arc<Link>,
+    topic: Arc<TopicHandle>,
+}
+
+impl Connection {
+    pub(super) fn create_producer(&mut self, command: commands::Producer) {
+        let request_id = command.request_id;
+        let outcome = self.try_create_producer(command);
+        self.answer(request_id, outcome);
+    }
+
+    fn try_create_producer(&mut self, command: commands::Producer) -> Result<()> {
+        // A client that asks again under the same id has given up on its first request.
+        if let Some(old) = self.producers.get(&command.producer_id) {
+            old.topic.with(|topic| topic.remove_producer(old.link.key));
+        }
+        check_room(&mut self.producers, |producing| producing.link.is_closed(), "producers")?;
+        check_properties(&command.metadata)?;
+        let (broker, name) = (&self.broker, command.topic.parse::<TopicName>()?);
+        let topic = broker.topic_for_client(&name, true)?;
+        let schema_version = broker.producer_schema(&name, command.schema.as_ref())?;
+        let origin = broker.origin_by_name(&name);
+        origin.iter().try_for_each(|origin| broker.note_origin(&topic, origin))?;
+        let link = Link::new(&self.peer, command.producer_id, broker.services.new_id());
+        topic.with(|topic| {
+            let initial = command.initial_subscription();
+            if !initial.is_empty() && topic.subscription_record(initial).is_err() {
+                topic.create_subscription(initial, Start::At(Position::MIN), Default::default(), None)?;
+            }
+            topic.add_producer(ProducerRequest { link: link.clone(), command, schema_version, origin })
+        })?;
+        self.producers.insert(link.id, Producing { link, topic });
+        Ok(())
+    }
+
+    /// `entry` is what followed the command, or its length if that was too much to keep.
+    pub(super) fn send(&mut self, command: &commands::Send, entry: Result<Bytes, usize>) -> Result<(), Malformed> {
+        let producing =
+            self.producers.get(&command.producer_id).ok_or_else(|| Malformed("a SEND names no producer".into()))?;
+        // Sends still on their way to a producer that the broker closed will be sent again.
+        if producing.link.is_closed() {
+            return Ok(());
+        }
+        let parsed = self.check_send(command, entry);
+        let entry = parsed.as_ref().map(|(bytes, entry)| (bytes.clone(), &entry.metadata)).map_err(Refusal::clone);
+        producing.topic.stage(|topic| topic.publish(producing.link.key, Sent { command, entry }));
+        touch(&mut self.touched, &producing.topic);
+        self.has_sent = true;
+        Ok(())
+    }
+
+    fn check_send(&self, command: &commands::Send, entry: Result<Bytes, usize>) -> Result<(Bytes, Entry)> {
+        let most = self.broker.services.settings.message_bytes_max;
+        let sent = entry.map_err(|length| {
+            Refusal::invalid(format!("the message has {length} bytes, and the broker takes {most}"))
+        })?;
+        if command.transaction_low() != 0 || command.transaction_high() != 0 {
+            return Err(Refusal::unsupported("transactions are not supported by Ebbline"));
+        }
+        let parsed = message::checked(sent).and_then(|bytes| Ok((bytes.clone(), Entry::parse(bytes)?)));
+        parsed.map_err(|bad| if bad == BadEntry::Checksum { Refusal::checksum(bad) } else { Refusal::invalid(bad) })
+    }
+
+    pub(super) fn close_producer(&mut self, command: &commands::CloseProducer) {
+        match self.producers.remove(&command.producer_id) {
+            Some(Producing { link, topic }) => topic.with(|topic| topic.producer_closes(&link, command.request_id)),
+            None => self.peer.outbox.send(&commands::Success { request_id: command.request_id }),
+        }
+    }
+
+    pub(super) fn drop_producers(&mut self) {
+        for Producing { link, topic } in std::mem::take(&mut self.producers).into_values() {
+            topic.with(|topic| topic.remove_producer(link.key));
+        }
+    }
+}

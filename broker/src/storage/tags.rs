@@ -1,0 +1,113 @@
+//! What the broker notes about each message entry, so that no policy has to read a payload.
+//! The numbers are stored. 0 means absent.
+
+use std::ops::RangeInclusive;
+
+use ledger::{Tag, Tags};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::name::TopicName;
+use crate::wire::message::Metadata;
+
+/// How many messages the entry holds. A chunked message counts in its first chunk.
+pub const MESSAGES: Tag = Tag::WEIGHT;
+/// When the broker stored it. Never decreases within a topic.
+pub const STORED: Tag = Tag::new(1);
+/// When the producer says that it published it.
+pub const PUBLISHED: Tag = Tag::new(2);
+/// When it is to be delivered, if that was still ahead when it was stored.
+pub const DUE: Tag = Tag::new(3);
+/// When its own TTL ends.
+pub const EXPIRES: Tag = Tag::new(4);
+/// Its Key_Shared slot, plus one.
+pub const SLOT: Tag = Tag::new(5);
+/// A hash of the key of a delayed message.
+pub const SCHEDULED_KEY: Tag = Tag::new(6);
+/// A hash of the chunked message that it is part of, above the chunk's index.
+pub const CHUNK: Tag = Tag::new(7);
+/// A hash of the name of the only subscription that it is for.
+pub const AUDIENCE: Tag = Tag::new(8);
+/// A hash of the topic and subscription whose dead letter it is.
+pub const LETTER: Tag = Tag::new(9);
+/// How often that dead letter has been replayed before, plus one.
+pub const REPLAYS: Tag = Tag::new(10);
+/// 1 for a batch, even of one message.
+pub const BATCH: Tag = Tag::new(11);
+
+pub const SORTED: [Tag; 6] = [DUE, EXPIRES, SCHEDULED_KEY, CHUNK, AUDIENCE, LETTER];
+pub const ANY: RangeInclusive<u64> = 1..=u64::MAX;
+
+const CHUNK_INDEX_MASK: u64 = (1 << 20) - 1;
+const OWN_TTL_PROPERTY: &str = "ebbline-ttl-ms";
+pub const REPLAYS_PROPERTY: &str = "DLQ_REPLAY_COUNT";
+
+/// The tags that follow from an entry itself. `stored` is at or after `now`.
+pub fn describe(metadata: &Metadata, now: u64, stored: u64) -> Tags {
+    let mut tags = Tags::default();
+    tags[MESSAGES] = metadata.messages().into();
+    tags[STORED] = stored;
+    tags[PUBLISHED] = metadata.publish_time;
+    tags[BATCH] = metadata.batch_size.is_some().into();
+    tags[SLOT] = metadata.routing_key().map_or(0, |key| u64::from(slot(&key)) + 1);
+    if let Some(due) = u64::try_from(metadata.deliver_at()).ok().filter(|&due| due > now) {
+        tags[DUE] = due;
+        tags[SCHEDULED_KEY] = metadata.key.as_deref().map_or(0, hash);
+    }
+    if let Ok(Some(ttl)) = own_ttl(metadata) {
+        tags[EXPIRES] = stored.max(tags[DUE]).saturating_add(ttl);
+    }
+    if let Some(chunk) = metadata.chunk() {
+        tags[CHUNK] = (hash(metadata.uuid()) | 1 << 63) & !CHUNK_INDEX_MASK | u64::from(chunk.index);
+        tags[MESSAGES] = (chunk.index == 0).into();
+    }
+    tags
+}
+
+/// The TTL in milliseconds that an unbatched message asks for. 0 asks for none.
+pub fn own_ttl(metadata: &Metadata) -> Result<Option<u64>, String> {
+    let Some(ttl) = metadata.property(OWN_TTL_PROPERTY).filter(|_| metadata.messages() == 1) else { return Ok(None) };
+    let ttl =
+        ttl.trim().parse().map_err(|_| format!("the property {OWN_TTL_PROPERTY} must be a number of milliseconds"))?;
+    Ok(Some(ttl).filter(|&ttl| ttl > 0))
+}
+
+/// Marks an entry as a dead letter of `owner`.
+pub fn mark_letter(tags: &mut Tags, metadata: &Metadata, owner: u64) {
+    // A dead letter is held, whatever TTL the message had.
+    (tags[LETTER], tags[EXPIRES]) = (owner, 0);
+    tags[REPLAYS] = u64::from(replays(metadata)) + 1;
+}
+
+pub fn replays(metadata: &Metadata) -> u32 {
+    metadata.property(REPLAYS_PROPERTY).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
+/// Pulsar's slot for a key, which sticky consumers compute for themselves.
+pub fn slot(mut key: &[u8]) -> u16 {
+    murmur3::murmur3_32(&mut key, 0).unwrap_or(0) as u16
+}
+
+pub fn hash(bytes: &[u8]) -> u64 {
+    xxh3_64(bytes).max(1)
+}
+
+pub fn letter_owner(topic: &TopicName, subscription: &str) -> u64 {
+    xxh3_64_with_seed(subscription.as_bytes(), hash(topic.parent().to_string().as_bytes())).max(1)
+}
+
+/// The values of [`CHUNK`] on all chunks of the same message.
+pub fn same_message(chunk: u64) -> RangeInclusive<u64> {
+    chunk & !CHUNK_INDEX_MASK..=chunk | CHUNK_INDEX_MASK
+}
+
+pub fn is_later_chunk(tags: &Tags) -> bool {
+    tags[CHUNK] & CHUNK_INDEX_MASK != 0
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn slots_are_pulsars() {
+        assert_eq!((super::slot(b"k1"), super::slot(b"hello")), (24618, 64071));
+    }
+}

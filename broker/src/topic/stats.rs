@@ -1,0 +1,102 @@
+//! A topic's statistics, in the JSON of Pulsar's admin API and with a few fields more.
+
+use serde_json::{Map, Value, json};
+
+use super::Topic;
+use super::meter::Meter;
+use super::subscription::Subscription;
+use crate::clock::timestamp;
+use crate::storage::Entries;
+use crate::wire::id_before;
+
+/// Since the broker started.
+#[derive(Default)]
+pub(super) struct Totals {
+    pub published: Meter,
+    pub duplicates: u64,
+    pub refused: u64,
+    pub cancelled: u64,
+    /// Messages and bytes delivered by subscriptions that are gone.
+    delivered: (u64, u64),
+}
+
+impl Totals {
+    pub fn absorb(&mut self, subscription: &Subscription) {
+        let delivered = subscription.delivered();
+        self.delivered = (self.delivered.0 + delivered.messages, self.delivered.1 + delivered.bytes);
+    }
+}
+
+pub(super) fn id_text((ledger, entry): (i64, i64)) -> String {
+    format!("{ledger}:{entry}")
+}
+
+fn average_size(meter: &Meter) -> f64 {
+    meter.bytes as f64 / meter.messages.max(1) as f64
+}
+
+impl Topic {
+    pub fn stats(&mut self) -> Value {
+        self.sweep_now();
+        let (content, totals, now) = (&self.content, &self.totals, self.content.now);
+        let publishers = self.producers.connected.values().map(|producer| {
+            let (rate, throughput) = producer.meter.rates(now);
+            json!({
+                "producerId": producer.link.id, "producerName": &*producer.name, "accessMode": producer.mode,
+                "msgRateIn": rate, "msgThroughputIn": throughput, "averageMsgSize": average_size(&producer.meter),
+                "address": producer.link.peer.address, "clientVersion": producer.link.peer.client_version,
+                "connectedSince": timestamp(producer.since), "metadata": producer.metadata, "heldSends": producer.held.len(),
+            })
+        });
+        let (mut out_rates, mut out) = ((0.0, 0.0), totals.delivered);
+        for meter in self.subscriptions.values().map(Subscription::delivered) {
+            let rates = meter.rates(now);
+            (out_rates, out) =
+                ((out_rates.0 + rates.0, out_rates.1 + rates.1), (out.0 + meter.messages, out.1 + meter.bytes));
+        }
+        let subscriptions: Map<_, _> =
+            self.subscriptions.iter().map(|(name, subscription)| (name.clone(), subscription.stats(content))).collect();
+        let (policies, in_rates) = (&content.policy.policies, totals.published.rates(now));
+        json!({
+            "msgRateIn": in_rates.0, "msgThroughputIn": in_rates.1, "msgRateOut": out_rates.0, "msgThroughputOut": out_rates.1,
+            "msgInCounter": totals.published.messages, "bytesInCounter": totals.published.bytes,
+            "msgOutCounter": out.0, "bytesOutCounter": out.1, "averageMsgSize": average_size(&totals.published),
+            "storageSize": content.size.bytes,
+            "backlogSize": self.durable_subscriptions().map(|subscription| subscription.backlog().bytes).max().unwrap_or(0),
+            "backlogQuotaLimitSize": policies.size_limit().map_or(-1, |(bytes, _)| bytes as i64),
+            "backlogQuotaLimitTime": policies.age_limit_ms().map_or(-1, |(ms, _)| ms as i64 / 1000),
+            "deduplicationStatus": if policies.deduplication == Some(true) { "Enabled" } else { "Disabled" },
+            "waitingPublishers": self.producers.len() - self.producers.connected.len(), "topicEpoch": self.record.epoch,
+            "msgScheduled": content.schedule.waiting_size().weight, "totalMsgCancelled": totals.cancelled,
+            "deadLettersHeld": self.letters.messages_in(content, self.letters.held()),
+            "totalMsgDeduplicated": totals.duplicates, "totalSendsRefused": totals.refused,
+            "publishers": publishers.collect::<Vec<_>>(), "subscriptions": subscriptions, "replication": {},
+        })
+    }
+
+    pub fn internal_stats(&mut self) -> Value {
+        self.sweep_now();
+        let content = &self.content;
+        let size_of = |ledger: u64| {
+            content.stored.ledger(ledger).map(|entries| content.store().measure(ledger, entries)).unwrap_or_default()
+        };
+        let ledgers = content.stored.ledgers().map(|(ledger, _)| {
+            let size = size_of(ledger);
+            json!({ "ledgerId": ledger, "entries": size.entries, "size": size.bytes, "offloaded": false })
+        });
+        let current = self.log.next_position().map(|next| size_of(next.ledger)).unwrap_or_default();
+        let cursors: Map<_, _> = self
+            .subscriptions
+            .iter()
+            .map(|(name, subscription)| (name.clone(), subscription.cursor_stats(content)))
+            .collect();
+        json!({
+            "entriesAddedCounter": self.inflow.entries_added, "numberOfEntries": content.size.entries, "totalSize": content.size.bytes,
+            "currentLedgerEntries": current.entries, "currentLedgerSize": current.bytes,
+            "lastConfirmedEntry": id_text(id_before(content.end)),
+            "state": if self.record.terminated { "Terminated" } else { "LedgerOpened" },
+            "ledgers": ledgers.collect::<Vec<_>>(), "cursors": cursors,
+            "compactedLedger": { "ledgerId": -1, "entries": -1, "size": -1, "offloaded": false },
+        })
+    }
+}

@@ -1,0 +1,396 @@
+//! Sending entries to consumers. Who gets an entry is decided from its tags; only then is its
+//! payload needed, from the tail cache or from a read.
+
+use bytes::Bytes;
+use cursor::{Position, PositionSet};
+use ledger::{ReadError, Row, Tags};
+
+use super::read_ahead::DUE_LEAD_MS;
+use super::routing::{Route, slot_of};
+use super::{Consumer, Dispatcher, Progress, Subscription};
+use crate::clock::Deadline;
+use crate::policy::limit;
+use crate::storage::{Entries, RowExt, tags};
+use crate::topic::Chore;
+use crate::topic::content::Content;
+use crate::wire::commands::{self, MessageId};
+
+const ENTRIES_PER_ROUND: usize = 256;
+/// After this many rounds the topic's lock is given up, and delivery goes on at the next turn.
+const ROUNDS_MAX: usize = 32;
+const READ_RETRY_MS: u64 = 1000;
+
+/// What a delivery found that the subscription has to act on.
+#[derive(Default)]
+struct Outcome {
+    expired: PositionSet,
+    /// Entries that no consumer will ever want.
+    unwanted: PositionSet,
+    read: Vec<Row>,
+    read_is_scattered: bool,
+    messages: u64,
+    bytes: u64,
+    early: u64,
+}
+
+/// Decides whether a consumer may take an entry.
+struct Gate<'a> {
+    content: &'a Content,
+    progress: &'a Progress,
+    consumer_limit: u64,
+    is_subscription_full: bool,
+}
+
+impl Gate<'_> {
+    /// The rest of a chunked message needs no more than this.
+    fn is_listening(&self, consumer: &Consumer) -> bool {
+        consumer.permits > 0 && consumer.link.peer.outbox.has_room(&self.content.waker)
+    }
+
+    fn admits(&self, consumer: &Consumer, next: Option<Position>, must_be_alone: bool) -> bool {
+        self.is_listening(consumer)
+            && !self.is_subscription_full
+            && consumer.held_messages < self.consumer_limit
+            && consumer.alone.is_none()
+            && (!must_be_alone || consumer.held.is_empty())
+            && self.progress.suspects.allow(next, &consumer.held, || self.content.units(&consumer.held))
+    }
+}
+
+impl Subscription {
+    pub(super) fn deliver(&mut self, content: &Content, chores: &mut Vec<Chore>, deadline: &mut Deadline) {
+        let Some(dispatcher) = &mut self.dispatcher else { return };
+        let outcome = dispatcher.deliver(content, &mut self.progress, deadline);
+        let timeout = self.progress.letter_policy.as_ref().and_then(|policy| policy.ack_timeout_ms);
+        dispatcher
+            .consumers
+            .iter()
+            .for_each(|consumer| deadline.at_steady(content.now, consumer.timer.next_overdue(timeout)));
+        deadline.at_steady(content.now, self.progress.suspects.next_widening());
+        if !outcome.read.is_empty() {
+            chores.push(Chore::Read {
+                subscription: self.name.clone(),
+                rows: outcome.read,
+                copy: outcome.read_is_scattered,
+            });
+        }
+        if outcome.bytes > 0 {
+            self.counts.delivered.add(content.now, outcome.messages, outcome.bytes);
+            self.counts.last_delivered = content.now.wall;
+        }
+        if outcome.early > 0 && self.counts.early == 0 && self.is_durable() && self.is_ordered() {
+            tracing::warn!(subscription = ?self.name, "delayed messages go at once to Exclusive and Failover subscriptions; the policy allSubscriptionTypes holds them back");
+        }
+        self.counts.early += outcome.early;
+        if !outcome.expired.is_empty() {
+            self.expire(content, &self.cursor().unacknowledged(&content.whole_messages(&outcome.expired)));
+        }
+        self.acknowledge(content, &outcome.unwanted);
+    }
+
+    pub fn finish_reading(&mut self, content: &Content, rows: &[Row], payloads: Vec<Result<Bytes, ReadError>>) {
+        let Some(dispatcher) = &mut self.dispatcher else { return };
+        let (mut read, mut damaged) = (Vec::with_capacity(rows.len()), PositionSet::default());
+        for (row, payload) in
+            rows.iter().zip(payloads).filter(|(row, _)| !self.progress.cursor.is_acknowledged(row.at()))
+        {
+            match payload {
+                Ok(payload) => read.push((row.at(), payload)),
+                Err(ReadError::Corrupt(_) | ReadError::Released) => _ = damaged.insert(row.at()),
+                Err(ReadError::Unavailable(error)) => {
+                    if std::mem::replace(&mut dispatcher.paused_until, content.now.steady + READ_RETRY_MS)
+                        <= content.now.steady
+                    {
+                        tracing::warn!(subscription = ?self.name, "{error}");
+                    }
+                }
+            }
+        }
+        dispatcher.read_ahead.finish(content, read.into_iter());
+        let damaged = (&damaged & &content.stored) - &dispatcher.held();
+        dispatcher.remove(content, &self.progress.cursor, &damaged, None);
+        dispatcher.unreadable |= &damaged;
+    }
+
+    /// Sends a message that is stored nowhere, if a consumer can take it now.
+    pub fn offer(&mut self, content: &Content, position: Position, tags: &Tags, entry: &Bytes) {
+        let Some(dispatcher) = &mut self.dispatcher else { return };
+        let gate = dispatcher.gate(content, &self.progress);
+        let Route::To(index) =
+            dispatcher.router.route(slot_of(tags), &dispatcher.consumers, &|consumer| gate.is_listening(consumer))
+        else {
+            return self.counts.dropped += tags[tags::MESSAGES];
+        };
+        let (consumer, messages) = (&mut dispatcher.consumers[index], tags[tags::MESSAGES].max(1));
+        consumer.link.peer.outbox.send_with(&message(content, consumer, position), entry);
+        consumer.permits -= messages as i64;
+        consumer.delivered.add(content.now, messages, entry.len() as u64);
+        self.counts.delivered.add(content.now, messages, entry.len() as u64);
+    }
+}
+
+fn message(content: &Content, consumer: &Consumer, position: Position) -> commands::Message {
+    let id = MessageId { partition: content.partition.map(|index| index as i32), ..position.into() };
+    commands::Message { consumer_id: consumer.link.id, id, epoch: consumer.epoch, ..commands::Message::default() }
+}
+
+impl Dispatcher {
+    fn gate<'a>(&self, content: &'a Content, progress: &'a Progress) -> Gate<'a> {
+        let (policies, limited) = (&content.policy.policies, !self.kind.is_ordered());
+        let most = |policy: Option<i32>| limit(policy).filter(|_| limited).unwrap_or(u64::MAX);
+        let outstanding =
+            self.consumers.iter().map(|consumer| consumer.held_messages).sum::<u64>() + progress.failures.resting.len();
+        Gate {
+            content,
+            progress,
+            consumer_limit: most(policies.unacknowledged_per_consumer),
+            is_subscription_full: outstanding >= most(policies.unacknowledged_per_subscription),
+        }
+    }
+
+    fn deliver(&mut self, content: &Content, progress: &mut Progress, deadline: &mut Deadline) -> Outcome {
+        let (now, mut outcome) = (content.now, Outcome::default());
+        self.router.announce(&mut self.consumers);
+        self.read_ahead.drop_unused(content, deadline);
+        if self.paused_until > now.steady {
+            deadline.at_steady(now, self.paused_until);
+            return outcome;
+        }
+        // In order, nothing may pass a message that is to be tried again.
+        if self.kind.is_ordered() && !progress.failures.resting.is_empty() {
+            return outcome;
+        }
+        let (mut rounds, mut was_sent) = (0, None);
+        while self.round(content, progress, &mut outcome, &mut was_sent) {
+            rounds += 1;
+            if rounds == ROUNDS_MAX {
+                content.waker.wake_by_ref();
+                break;
+            }
+        }
+        self.due.fill(&content.schedule.times, now.wall + DUE_LEAD_MS);
+        deadline.at_wall(self.due.soonest_after((now.wall, Position::MAX)).next().map(|key| key.0));
+        if outcome.read.is_empty() && self.consumers.iter().any(|consumer| consumer.permits > 0) {
+            outcome.read = self.read_ahead.before_due(content, &self.due, deadline);
+            outcome.read_is_scattered = true;
+        }
+        if outcome.read.is_empty() {
+            (outcome.read, outcome.read_is_scattered) = (self.read_ahead.continue_stream(content, &self.ready), false);
+        }
+        outcome
+    }
+
+    /// The next entries to deliver: those that are due, then those that are ready.
+    fn upcoming(&self, wall: u64) -> impl Iterator<Item = Position> {
+        // In order, a due entry must not pass a ready one: acknowledging it would cover that one.
+        let first_ready = self.ready.first().filter(|_| self.kind.is_ordered()).unwrap_or(Position::MAX);
+        self.due
+            .soonest()
+            .take_while(move |key| key.0 <= wall && key.1 < first_ready)
+            .map(|key| key.1)
+            .chain(self.ready.iter())
+    }
+
+    /// Handles some entries, and returns whether another round may get further.
+    fn round(
+        &mut self,
+        content: &Content,
+        progress: &mut Progress,
+        outcome: &mut Outcome,
+        was_sent: &mut Option<bool>,
+    ) -> bool {
+        let (gate, mut permits) = (self.gate(content, progress), 0);
+        for consumer in self.consumers.iter_mut().filter(|consumer| consumer.permits > 0) {
+            let continues = !content.later_chunks.is_empty() && gate.is_listening(consumer);
+            if continues || gate.admits(consumer, None, false) {
+                permits += consumer.permits as usize;
+                if *was_sent != Some(false) && !consumer.parked.is_empty() {
+                    let unparked: PositionSet = consumer.parked.iter().take(ENTRIES_PER_ROUND).collect();
+                    consumer.parked -= &unparked;
+                    self.ready |= &unparked;
+                }
+            }
+        }
+        if permits == 0 {
+            return false;
+        }
+        let wanted = if *was_sent == Some(false) { usize::MAX } else { permits / self.messages_per_entry as usize + 1 };
+        self.due.fill(&content.schedule.times, 0);
+        let positions: Vec<Position> = self.upcoming(content.now.wall).take(wanted.min(ENTRIES_PER_ROUND)).collect();
+        if positions.is_empty() {
+            return false;
+        }
+        let rows = content.rows_at(positions.iter().copied());
+        let (mut handled, sent_before) = (PositionSet::default(), outcome.bytes);
+        let mut not_due = Vec::new();
+        let mut stopped = rows.is_empty();
+        for (row, cached) in rows.iter().zip(content.store().cached(&rows)) {
+            let (position, due) = (row.at(), content.schedule.times.due(row));
+            if self.delays && due > content.now.wall {
+                not_due.push((due, position));
+            } else if progress.durable && content.is_expired(row) {
+                outcome.expired.insert(position);
+            } else if self.delays && due > 0 && position < progress.overtaken_below && self.kind.is_ordered() {
+                progress.overtaken.insert(position);
+            } else if !self.place(content, progress, row, cached, outcome) {
+                stopped = true;
+                break;
+            }
+            handled.insert(position);
+        }
+        self.ready -= &handled;
+        self.due.remove(&handled);
+        not_due.into_iter().for_each(|key| self.due.insert(key));
+        if let Some(missed) = self.missed.take() {
+            let is_due = self.due.members().contains(missed);
+            let upcoming: Vec<Position> =
+                if is_due { self.upcoming(content.now.wall).take(8 * ENTRIES_PER_ROUND).collect() } else { Vec::new() };
+            let rows = self.read_ahead.after_miss(
+                content,
+                missed,
+                upcoming.into_iter().chain(self.ready.iter_from(missed).take_while(|_| !is_due)),
+                is_due,
+            );
+            (outcome.read, outcome.read_is_scattered) = (rows, is_due);
+        }
+        if !content.later_chunks.is_empty() && outcome.bytes > sent_before {
+            self.unblock();
+        }
+        *was_sent = Some(outcome.bytes > sent_before);
+        !stopped
+    }
+
+    /// Sends an entry or sets it aside. Returns `false` if it, and all after it, must wait.
+    fn place(
+        &mut self,
+        content: &Content,
+        progress: &mut Progress,
+        row: &Row,
+        cached: Option<Bytes>,
+        outcome: &mut Outcome,
+    ) -> bool {
+        let (position, failure) = (row.at(), progress.failures.get(row.at()));
+        let is_last_attempt = failure
+            .zip(progress.letter_policy.as_ref())
+            .is_some_and(|(failure, policy)| failure.count >= policy.max_redeliver_count);
+        let (gate, alone) = (self.gate(content, progress), is_last_attempt && self.kind.is_ordered());
+        let route = if tags::is_later_chunk(&row.tags) {
+            self.route_later_chunk(content, row, &gate, outcome)
+        } else {
+            let is_next = |consumer: &Consumer| consumer.parked.first().is_none_or(|parked| position < parked);
+            let admits = |consumer: &Consumer| gate.admits(consumer, Some(position), alone) && is_next(consumer);
+            match self.router.route(slot_of(&row.tags), &self.consumers, &admits) {
+                // Chunks of a message already begun may lie behind this entry, and must get through.
+                Route::Wait if self.is_within_chunks(content, position, &gate) => Route::Blocked,
+                route => route,
+            }
+        };
+        match route {
+            Route::Wait => return false,
+            Route::Unwanted => _ = outcome.unwanted.insert(position),
+            Route::Blocked => _ = self.blocked.insert(position),
+            Route::Behind(index) => _ = self.consumers[index].parked.insert(position),
+            Route::To(index) => {
+                let Some(entry) = self.read_ahead.take(content, position).or(cached) else {
+                    self.missed = Some(position);
+                    return false;
+                };
+                self.send(content, progress, index, row, &entry, outcome);
+                if alone {
+                    self.consumers[index].alone.get_or_insert(position);
+                }
+            }
+        }
+        true
+    }
+
+    /// Whether a listening consumer holds the start of a chunked message that goes on after `position`.
+    fn is_within_chunks(&self, content: &Content, position: Position, gate: &Gate) -> bool {
+        let Some(next) = content
+            .later_chunks
+            .iter_from(position)
+            .find(|&chunk| self.ready.contains(chunk))
+            .and_then(|chunk| content.row_at(chunk))
+        else {
+            return false;
+        };
+        let first = content.chunks_of(&next).first();
+        !self.kind.is_ordered()
+            && self
+                .consumers
+                .iter()
+                .any(|consumer| gate.is_listening(consumer) && first.is_some_and(|first| consumer.held.contains(first)))
+    }
+
+    /// A chunk goes where the first chunk of its message went, and nowhere if that one is gone.
+    fn route_later_chunk(&self, content: &Content, row: &Row, gate: &Gate, outcome: &Outcome) -> Route {
+        let earlier = content.chunks_of(row).between(Position::MIN, row.at());
+        let first = (earlier.clone() - &content.later_chunks).last();
+        let is_open = |first: &Position| {
+            !(gate.progress.cursor.is_acknowledged(*first)
+                || outcome.expired.contains(*first)
+                || outcome.unwanted.contains(*first))
+        };
+        let Some(first) = first.filter(is_open) else { return Route::Unwanted };
+        match self.consumers.iter().position(|consumer| consumer.held.contains(first)) {
+            Some(index)
+                if gate.is_listening(&self.consumers[index])
+                    && (&earlier & &self.consumers[index].parked).first().is_none() =>
+            {
+                Route::To(index)
+            }
+            Some(_) if self.kind.is_ordered() => Route::Wait,
+            Some(index) => Route::Behind(index),
+            None => Route::Blocked,
+        }
+    }
+
+    fn send(
+        &mut self,
+        content: &Content,
+        progress: &mut Progress,
+        index: usize,
+        row: &Row,
+        entry: &Bytes,
+        outcome: &mut Outcome,
+    ) {
+        let (consumer, position, now) = (&mut self.consumers[index], row.at(), content.now);
+        let mut open = progress.cursor.batches().get(&position).cloned();
+        let unacknowledged = open.as_ref().map_or(row.tags[tags::MESSAGES], |open| open.remaining().into());
+        if let Some(kept) = content.compaction.kept_in_batch(position).filter(|_| consumer.reads_compacted) {
+            open.get_or_insert_with(|| kept.clone()).intersect(kept);
+        }
+        let messages = open.as_ref().map_or(row.messages(), |open| open.remaining());
+        if messages == 0 {
+            outcome.unwanted.insert(position);
+            return;
+        }
+        let failure = progress.failures.get(position);
+        let command = commands::Message {
+            redelivery_count: failure.map(|failure| failure.count),
+            ack_set: open.map(|open| open.words().to_vec()).unwrap_or_default(),
+            ..message(content, consumer, position)
+        };
+        consumer.link.peer.outbox.send_with(&command, entry);
+        let is_free =
+            consumer.free_entry.take() == Some(position) && row.tags[tags::BATCH] == 0 && consumer.permits == 1;
+        consumer.permits -= if is_free { 0 } else { i64::from(messages) };
+        consumer.held.insert(position);
+        consumer.held_messages += unacknowledged;
+        consumer.delivered.add(now, messages.into(), entry.len() as u64);
+        if progress.letter_policy.as_ref().is_some_and(|policy| policy.ack_timeout_ms.is_some()) {
+            consumer.timer.sent(position, now);
+        }
+        progress.suspects.sent(now);
+        self.messages_per_entry = messages;
+        (outcome.messages, outcome.bytes) =
+            (outcome.messages + u64::from(messages), outcome.bytes + entry.len() as u64);
+        match content.schedule.times.due(row) {
+            due if due > now.wall => outcome.early += u64::from(messages),
+            due if due >= consumer.since && failure.is_none() => {
+                content.services.lateness.record((now.wall - due) * 1000)
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! From a failed or expired delivery to a dead letter, and the errands that move and replay those.
+
+use cursor::{Position, PositionSet};
+
+use super::failures::Reason;
+use super::{Dispatcher, Subscription};
+use crate::clock::Deadline;
+use crate::policy::DeadLetterPolicy;
+use crate::refusal::Refusal;
+use crate::storage::{Entries, RowExt};
+use crate::topic::content::Content;
+use crate::topic::{Chore, Outgoing, Topic};
+
+/// How soon a move or a replay that was refused is tried again.
+const RETRY_MS: u64 = 500;
+const VERSIONS_KEPT: usize = 16;
+
+/// The state of the chores that a subscription asks for. Times are on the wall clock.
+#[derive(Default)]
+pub(super) struct Errands {
+    is_moving: bool,
+    next_move: u64,
+    pub why_not_moved: Option<String>,
+    is_replaying: bool,
+    next_replay: u64,
+}
+
+/// What an automatic replay is to take.
+pub struct ReplayOrder {
+    pub before: u64,
+    pub replays_below: u32,
+    pub after_ms: Option<u64>,
+}
+
+impl Subscription {
+    pub fn letter_policy(&self) -> Option<&DeadLetterPolicy> {
+        self.progress.letter_policy.as_ref()
+    }
+
+    pub fn apply_policy(&mut self, content: &Content) {
+        let policy = content.policy.dead_letters.get(&self.name).or(content.policy.policies.dead_letter.as_ref());
+        let held = self.dispatcher.as_ref().map(Dispatcher::held).unwrap_or_default();
+        let progress = &mut self.progress;
+        progress.letter_policy = policy.filter(|_| progress.durable).cloned();
+        progress.failures.reconsider(progress.letter_policy.as_ref(), &held, content.now.wall);
+        if progress.letter_policy.is_none() {
+            progress.suspects = Default::default();
+        }
+        (self.errands.next_move, self.errands.next_replay) = (0, 0);
+        self.dispatcher.iter_mut().for_each(|dispatcher| dispatcher.rebuild(content, progress));
+    }
+
+    /// Takes back from a consumer the entries that it names, or all that it holds.
+    pub fn redeliver(&mut self, content: &Content, key: u64, named: Option<PositionSet>, epoch: Option<u64>) {
+        let Some(dispatcher) = &mut self.dispatcher else { return };
+        let ordered = dispatcher.kind.is_ordered();
+        let Some(consumer) = dispatcher.consumer_mut(key) else { return };
+        consumer.epoch = consumer.epoch.max(epoch);
+        let returned = match named.filter(|_| !ordered) {
+            Some(named) => &content.whole_messages(&named) & &consumer.held,
+            None => consumer.held.clone(),
+        };
+        // An ordered consumer asks for everything, so only the oldest can be known to have failed,
+        // and even that one is beyond doubt only if it was alone.
+        let oldest =
+            returned.first().filter(|_| ordered).map(|oldest| &content.whole_messages(&oldest.into()) & &returned);
+        let failed = oldest.unwrap_or_else(|| returned.clone());
+        self.take_back(content, &returned, &failed, Reason::Nack, failed == returned);
+    }
+
+    /// Takes `returned` from their consumers, charges those in `failed`, and queues the rest again.
+    pub(super) fn take_back(
+        &mut self,
+        content: &Content,
+        returned: &PositionSet,
+        failed: &PositionSet,
+        reason: Reason,
+        may_die: bool,
+    ) {
+        let Some(dispatcher) = self.dispatcher.as_mut().filter(|_| !returned.is_empty()) else { return };
+        let progress = &mut self.progress;
+        dispatcher.remove(content, &progress.cursor, returned, None);
+        for position in failed.iter() {
+            progress.failures.charge(position, reason, progress.letter_policy.as_ref(), may_die, content.now.wall);
+        }
+        // A consumer that could say that they failed was not killed by them.
+        if reason != Reason::ConsumerCrash {
+            progress.suspects.clear(failed, content.now);
+        }
+        self.unsaved.urgent |= !failed.is_empty();
+        self.counts.redelivered.add(content.now, returned.len(), 0);
+        dispatcher.queue_again(&(returned.clone() - &progress.failures.dying - &progress.failures.resting));
+    }
+
+    /// Acts on back-offs, the broker's ack timeout and a stalled search for a crashing message.
+    pub(super) fn watch_failures(&mut self, content: &Content, deadline: &mut Deadline) {
+        let Some(policy) = &self.progress.letter_policy else { return };
+        let (now, mut timed_out) = (content.now, PositionSet::default());
+        if let Some(dispatcher) = &mut self.dispatcher {
+            dispatcher
+                .consumers_mut()
+                .iter_mut()
+                .for_each(|consumer| timed_out |= &consumer.timer.take_overdue(policy.ack_timeout_ms, now));
+            if !timed_out.is_empty() {
+                timed_out = &content.whole_messages(&timed_out) & &dispatcher.held();
+            }
+        }
+        self.take_back(content, &timed_out, &timed_out, Reason::AckTimeout, true);
+        let progress = &mut self.progress;
+        let rested = progress.failures.take_rested(now.wall);
+        deadline.at_wall(progress.failures.next_retry());
+        if let Some(dispatcher) = &mut self.dispatcher {
+            dispatcher.queue_again(&rested);
+            progress.suspects.widen_if_stalled(now, || {
+                dispatcher.consumers().iter().map(|consumer| content.units(&consumer.held)).max().unwrap_or(0)
+            });
+        }
+    }
+
+    /// What TTL may take: the backlog, less what is leaving anyway.
+    pub fn expirable(&self, content: &Content) -> PositionSet {
+        self.unacknowledged(content) - &self.progress.failures.dying
+    }
+
+    pub fn expire(&mut self, content: &Content, entries: &PositionSet) {
+        if !self.letter_policy().is_some_and(DeadLetterPolicy::moves_expired) {
+            let expired = self.acknowledge(content, entries).weight;
+            return self.note_expired(content, expired);
+        }
+        self.dispatcher
+            .iter_mut()
+            .for_each(|dispatcher| dispatcher.remove(content, &self.progress.cursor, entries, None));
+        self.progress.failures.resting -= entries;
+        self.progress.failures.dying |= entries;
+    }
+
+    pub fn note_expired(&mut self, content: &Content, messages: u64) {
+        self.counts.expired.add(content.now, messages, 0);
+    }
+
+    pub(super) fn run_errands(&mut self, content: &Content, chores: &mut Vec<Chore>, deadline: &mut Deadline) {
+        let wall = content.now.wall;
+        if self.letter_policy().is_some_and(|policy| !policy.enabled) && !self.progress.failures.dying.is_empty() {
+            self.counts.dropped += self.acknowledge(content, &self.progress.failures.dying.clone()).weight;
+            content.waker.wake_by_ref();
+        }
+        let has_outgoing = !(self.progress.failures.dying.is_empty() && self.progress.overtaken.is_empty());
+        let replays = self
+            .letter_policy()
+            .is_some_and(|policy| policy.replay_after_ms.is_some() || self.record.replay_owed_before.is_some());
+        let errands = &mut self.errands;
+        if !has_outgoing {
+            errands.why_not_moved = None;
+        } else if !errands.is_moving {
+            // Far ahead only if the clock was stepped back.
+            errands.is_moving = !(wall + 1..=wall + RETRY_MS).contains(&errands.next_move);
+            if errands.is_moving {
+                chores.push(Chore::Move { subscription: self.name.clone() })
+            } else {
+                deadline.at_wall(errands.next_move)
+            }
+        }
+        if replays && !errands.is_replaying {
+            errands.is_replaying = errands.next_replay <= wall;
+            if errands.is_replaying {
+                chores.push(Chore::Replay { subscription: self.name.clone() })
+            } else {
+                deadline.at_wall(errands.next_replay)
+            }
+        }
+    }
+
+    pub fn outgoing(&self, content: &Content, count: usize, bytes: u64) -> Vec<Outgoing> {
+        let progress = &self.progress;
+        let is_dying = progress.overtaken.is_empty();
+        let entries = if is_dying { &progress.failures.dying } else { &progress.overtaken };
+        let describe = |row: ledger::Row| {
+            let (failure, most) =
+                (progress.failures.get(row.at()), self.letter_policy().map_or(0, |policy| policy.max_redeliver_count));
+            let death = match failure {
+                Some(failure) if failure.count > most => (failure.reason, failure.count - 1),
+                _ => (Reason::Expired, failure.map_or(0, |failure| failure.count)),
+            };
+            Outgoing { open: self.cursor().batches().get(&row.at()).cloned(), death: is_dying.then_some(death), row }
+        };
+        content.page(entries.iter(), count, bytes).into_iter().map(describe).collect()
+    }
+
+    /// Whether nothing has happened to an outgoing entry since it was read.
+    pub fn is_still(&self, outgoing: &Outgoing) -> bool {
+        let (progress, position) = (&self.progress, outgoing.row.at());
+        let set = if outgoing.death.is_some() { &progress.failures.dying } else { &progress.overtaken };
+        set.contains(position) && progress.cursor.batches().get(&position) == outgoing.open.as_ref()
+    }
+
+    pub fn note_moved(&mut self, content: &Content, entries: &PositionSet) {
+        let most = self.letter_policy().map_or(0, |policy| policy.max_redeliver_count);
+        let has_attempts_left =
+            |position: &Position| self.progress.failures.get(*position).is_none_or(|failure| failure.count <= most);
+        let expired = content.open_size(self.cursor(), &entries.iter().filter(has_attempts_left).collect()).weight;
+        self.note_expired(content, expired);
+        self.counts.dead_lettered += self.acknowledge(content, entries).weight;
+    }
+
+    pub fn note_replayed(&mut self, messages: u64) {
+        self.counts.replayed += messages;
+    }
+
+    pub fn finish_moving(&mut self, content: &Content, refusal: Option<Refusal>) {
+        let errands = &mut self.errands;
+        let why = refusal.map(|refusal| refusal.reason);
+        if let Some(why) = why.as_ref().filter(|&why| Some(why) != errands.why_not_moved.as_ref()) {
+            tracing::warn!(subscription = ?self.name, "dead letters stay in the backlog for now: {why:?}");
+        }
+        (errands.is_moving, errands.next_move) = (false, if why.is_some() { content.now.wall + RETRY_MS } else { 0 });
+        errands.why_not_moved = why;
+    }
+
+    /// Owes the dead letters a replay if this consumer brings a version not seen lately.
+    pub(super) fn note_version(
+        &mut self,
+        content: &Content,
+        metadata: &std::collections::BTreeMap<String, String>,
+    ) -> bool {
+        let version = self.letter_policy().and_then(|policy| metadata.get(policy.replay_on_change_of.as_ref()?));
+        let Some(version) = version.filter(|version| !self.record.versions.contains(version)).cloned() else {
+            return false;
+        };
+        self.record.versions.insert(0, version);
+        self.record.versions.truncate(VERSIONS_KEPT);
+        (self.record.replay_owed_before, self.errands.next_replay) = (Some(content.now.wall + 1), 0);
+        true
+    }
+}
+
+impl Topic {
+    pub fn replay_order(&self, subscription: &str) -> Option<ReplayOrder> {
+        let subscription = self.subscriptions.get(subscription)?;
+        let policy = subscription.letter_policy()?;
+        let by_age = policy.replay_after_ms.map(|after| self.content.now.wall.saturating_sub(after) + 1);
+        let before = by_age.max(subscription.record.replay_owed_before)?;
+        Some(ReplayOrder { before, replays_below: policy.max_replays(), after_ms: policy.replay_after_ms })
+    }
+
+    /// Ends an automatic replay. One that got through says up to when, and when the next is due.
+    pub fn finish_replaying(&mut self, subscription: &str, done: Option<(u64, u64)>) {
+        let Some(subscription) = self.subscriptions.get_mut(subscription) else { return };
+        let retry = self.content.now.wall + RETRY_MS;
+        if subscription
+            .record
+            .replay_owed_before
+            .take_if(|owed| done.is_some_and(|(before, _)| before >= *owed))
+            .is_some()
+        {
+            subscription.store_record(&self.content);
+        }
+        let next = done.filter(|_| subscription.record.replay_owed_before.is_none()).map_or(retry, |(_, next)| next);
+        (subscription.errands.is_replaying, subscription.errands.next_replay) = (false, next);
+    }
+}
