@@ -1,1 +1,76 @@
-fn main() {}
+//! `ebbline-bench`. Every benchmark works in a directory that it creates and removes itself.
+
+mod acks;
+mod delay;
+mod fio;
+mod letters;
+mod load;
+mod process;
+mod reclaim;
+mod report;
+mod store;
+mod wire;
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Benchmarks of Ebbline's storage engine and broker
+#[derive(Parser)]
+#[command(name = "ebbline-bench", version)]
+struct Cli {
+    /// A directory on the disk to measure; only a new directory within it is touched
+    #[arg(long, global = true, default_value = ".")]
+    dir: PathBuf,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    benchmark: Benchmark,
+}
+
+#[derive(clap::Subcommand)]
+enum Benchmark {
+    /// Durable appends to the storage engine
+    Ledger(store::Args),
+    /// Acknowledgements, and the size of their state
+    Cursor(acks::Args),
+    /// Publishing and consuming through a broker process
+    Broker(wire::Args),
+    /// Disk against live bytes, and bytes written for each byte published
+    Reclaim(reclaim::Args),
+    /// The cost of failing messages, and of many dead letters
+    DeadLetters(letters::Args),
+    /// Lateness, memory and restart time with many delayed messages
+    Delay(delay::Args),
+    /// The engine and fio in turns, and their ratios
+    Fio(fio::Args),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let cli = Cli::parse();
+    let scratch = std::fs::create_dir_all(&cli.dir)
+        .and_then(|()| tempfile::Builder::new().prefix("ebbline-bench-").tempdir_in(&cli.dir));
+    let scratch = scratch.with_context(|| format!("cannot make a directory in {}", cli.dir.display()))?;
+    let dir = scratch.path();
+    let run = async {
+        match &cli.benchmark {
+            Benchmark::Ledger(args) => store::run(dir, args).await,
+            Benchmark::Cursor(args) => acks::run(args),
+            Benchmark::Broker(args) => wire::run(dir, args).await,
+            Benchmark::Reclaim(args) => reclaim::run(dir, args).await,
+            Benchmark::DeadLetters(args) => letters::run(dir, args).await,
+            Benchmark::Delay(args) => delay::run(dir, args).await,
+            Benchmark::Fio(args) => fio::run(dir, args).await,
+        }
+    };
+    tokio::select! {
+        results = run => report::print(&results?, cli.json),
+        _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
+    }
+}

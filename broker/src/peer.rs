@@ -13,7 +13,7 @@ pub struct Peer {
 
 impl Peer {
     fn is_cpp_or_go(&self) -> bool {
-        self.client_version.starts_with("Pulsar-CPP") || self.client_version.starts_with("Pulsar Go")
+        ["Pulsar-CPP", "Pulsar Go", "Pulsar-Go"].iter().any(|prefix| self.client_version.starts_with(prefix))
     }
 
     /// The C++ and Go clients drop the connection when told that a topic has ended.

@@ -283,7 +283,6 @@ pub enum Compatibility {
     AlwaysCompatible,
     Backward,
     Forward,
-    #[serde(alias = "UNDEFINED")]
     Full,
     BackwardTransitive,
     ForwardTransitive,
@@ -361,7 +360,7 @@ impl DeadLetterPolicy {
         if !target.persistent {
             return Err(Refusal::invalid("a dead-letter topic must be persistent"));
         }
-        if target.parent() == parent {
+        if target.parent() == parent || target == parent || target == *origin {
             return Err(Refusal::invalid(format!("the dead letters of {parent} cannot go to that same topic")));
         }
         Ok(target)

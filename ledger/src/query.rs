@@ -12,6 +12,10 @@ use crate::shared::Shared;
 use crate::types::Place;
 use crate::{Damage, EntryId, Error, LedgerId, Owner, Position, Size, Store, Tag, Tags};
 
+/// Mapping an index fails while descriptors or memory have run out. After this the store stops.
+const MAP_ATTEMPTS: u32 = 50;
+const MAP_PAUSE: std::time::Duration = std::time::Duration::from_millis(20);
+
 /// A ledger that has live entries.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -95,6 +99,7 @@ impl Shared {
         needs_table: impl Fn(&Extent) -> bool,
         visitor: impl FnOnce(Visit) -> T,
     ) -> Option<T> {
+        let mut failures = 0;
         loop {
             let layout = self.layout.read();
             let extent = layout.extent_from(from)?;
@@ -117,7 +122,15 @@ impl Shared {
                 }
                 match &index {
                     Err(Error::Damaged(damage)) => self.report(damage),
-                    Err(error) => tracing::warn!("{error}"),
+                    // An answer without this table would be wrong, and nobody could tell.
+                    Err(error) => {
+                        failures += 1;
+                        if failures < MAP_ATTEMPTS && self.outcome.get().is_none() {
+                            std::thread::sleep(MAP_PAUSE);
+                            continue;
+                        }
+                        self.finish(Err(error.clone()));
+                    }
                     Ok(_) => self.report(&Damage::new(
                         FileName::Index(extent.segment),
                         offset.into(),

@@ -40,8 +40,7 @@ pub(crate) struct ReadJob {
 
 #[derive(Default)]
 pub(crate) struct Meters {
-    pub logged_bytes: AtomicU64,
-    pub upkeep_bytes: AtomicU64,
+    pub written_bytes: AtomicU64,
     pub frames: AtomicU64,
     pub reclaimed_bytes: AtomicU64,
     pub moved_bytes: AtomicU64,
@@ -61,6 +60,8 @@ pub(crate) struct Shared {
     pub queue_changed: Notify,
     /// How many batches are durable.
     pub durable: AtomicU64,
+    /// How many of them lie in segments that take no more.
+    pub durable_in_left_segments: AtomicU64,
     pub pending_bytes: AtomicUsize,
     pub full: AtomicBool,
     /// Signalled when any of `durable`, `pending_bytes` and `outcome` changes.
@@ -89,6 +90,7 @@ impl Shared {
             queue: Mutex::default(),
             queue_changed: Notify::new(),
             durable: AtomicU64::new(0),
+            durable_in_left_segments: AtomicU64::new(0),
             pending_bytes: AtomicUsize::new(0),
             full: AtomicBool::new(false),
             progress: Notify::new(),

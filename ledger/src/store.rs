@@ -93,14 +93,9 @@ impl Store {
         self.shared().next_ledger.fetch_add(1, Relaxed)
     }
 
-    /// The size of this store's segments.
-    pub fn segment_bytes(&self) -> u64 {
-        self.shared().options.segment_bytes
-    }
-
-    /// The bytes of all frames committed since the store was opened.
-    pub fn logged_bytes(&self) -> u64 {
-        self.shared().meters.logged_bytes.load(Relaxed)
+    /// Whether the batch is durable, and whatever is submitted now goes to a later segment.
+    pub fn has_left_segment_of(&self, ticket: Ticket) -> bool {
+        self.shared().durable_in_left_segments.load(Relaxed) >= ticket.0
     }
 
     /// The most that one batch may take, by [`Batch::bytes`].
@@ -204,7 +199,7 @@ impl Store {
             live: Size::default(),
             disk_bytes: meters.unlisted_bytes.load(Relaxed),
             free_bytes: meters.free_bytes.load(Relaxed),
-            written_bytes: self.logged_bytes() + meters.upkeep_bytes.load(Relaxed),
+            written_bytes: meters.written_bytes.load(Relaxed),
             frames: meters.frames.load(Relaxed),
             reclaimed_bytes: meters.reclaimed_bytes.load(Relaxed),
             moved_bytes: meters.moved_bytes.load(Relaxed),

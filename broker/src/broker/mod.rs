@@ -1,5 +1,6 @@
 //! The broker: every topic, the names and policies above them, and the work that spans topics.
 
+mod avro;
 mod chores;
 mod compactor;
 mod dead_letters;
@@ -27,7 +28,7 @@ use crate::refusal::Result;
 use crate::storage::Inventory;
 use crate::storage::catalogue::Catalogue;
 use crate::storage::writer::Writer;
-use crate::topic::{Services, Settings, TopicHandle, TopicRecord};
+use crate::topic::{Services, Settings, SubscriptionRecord, TopicHandle, TopicRecord};
 pub use namespaces::{CLUSTER, NamespaceRecord, TenantRecord};
 pub use orphans::{adopt_orphans, orphan_name};
 pub use policies::Scope;
@@ -44,6 +45,8 @@ pub enum OpenError {
     Store(#[from] ledger::Error),
     #[error("the catalogue of topics may have lost changes to damage in {0}")]
     Catalogue(Damage),
+    #[error("a later release wrote the catalogue's record {0}")]
+    Record(String),
 }
 
 pub struct Broker {
@@ -70,6 +73,9 @@ impl Broker {
         if let Some(damage) = damage {
             return Err(OpenError::Catalogue(damage));
         }
+        let checks =
+            [Catalogue::check::<TopicRecord>, Catalogue::check::<SubscriptionRecord>, Catalogue::check::<Policies>];
+        checks.iter().try_for_each(|check| check(&catalogue)).map_err(OpenError::Record)?;
         let (services, chores) = Services::new(store, clock, catalogue, settings);
         let (topics, letter_topics, structure) = Default::default();
         let broker = Arc::new(Broker {

@@ -54,7 +54,7 @@ impl Broker {
     }
 
     pub fn tenant(&self, name: &str) -> Result<TenantRecord> {
-        self.catalogue().get(name).ok_or_else(|| Refusal::not_found(format!("Tenant {name:?} does not exist")))
+        self.catalogue().get(name).ok_or_else(|| Refusal::not_found("Tenant does not exist"))
     }
 
     pub fn put_tenant(&self, name: &str, record: &TenantRecord, is_new: bool) -> Result<()> {

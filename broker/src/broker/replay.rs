@@ -271,6 +271,9 @@ impl Broker {
         }
         let mut replayed = 0;
         for (partition, letters) in by_partition {
+            if holder.id == partitions[partition].id {
+                return (replayed, Err(Refusal::conflict("these dead letters are on their own topic already")));
+            }
             let (count, outcome) = holder.with_both(&partitions[partition], |holder, target| {
                 holder.replay_letters(target, &origin.subscription, to_all, letters)
             });

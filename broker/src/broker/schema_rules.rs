@@ -17,47 +17,7 @@ fn json(schema: &SchemaRecord) -> Result<Value, String> {
 }
 
 fn avro(schema: &SchemaRecord) -> Result<apache_avro::Schema, String> {
-    let mut definition = json(schema)?;
-    neutralize_defaults(&mut definition);
-    apache_avro::Schema::parse(&definition).map_err(|error| error.to_string())
-}
-
-/// Clients write defaults that do not fit their field's type, and Pulsar lets them. Compatibility
-/// depends only on whether a field has a default, so each becomes a plain value of the right type.
-fn neutralize_defaults(definition: &mut Value) {
-    match definition {
-        Value::Array(items) => items.iter_mut().for_each(neutralize_defaults),
-        Value::Object(object) => {
-            if let Some(value) = object
-                .get("type")
-                .filter(|_| object.contains_key("default") && !object.contains_key("symbols"))
-                .and_then(plain_value)
-            {
-                object.insert("default".into(), value);
-            }
-            object.iter_mut().filter(|(key, _)| *key != "default").for_each(|(_, value)| neutralize_defaults(value));
-        }
-        _ => {}
-    }
-}
-
-fn plain_value(kind: &Value) -> Option<Value> {
-    match kind {
-        Value::Array(union) => plain_value(union.first()?),
-        Value::Object(object) if object.contains_key("logicalType") => None,
-        Value::Object(object) => {
-            object.get("symbols").map_or_else(|| plain_value(object.get("type")?), |symbols| symbols.get(0).cloned())
-        }
-        _ => match kind.as_str()? {
-            "null" => Some(Value::Null),
-            "boolean" => Some(false.into()),
-            "int" | "long" | "float" | "double" => Some(0.into()),
-            "string" | "bytes" => Some("".into()),
-            "array" => Some(Value::Array(Vec::new())),
-            "map" => Some(Value::Object(Default::default())),
-            _ => None,
-        },
-    }
+    super::avro::structure(&json(schema)?)
 }
 
 impl SchemaRecord {

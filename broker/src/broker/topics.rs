@@ -103,7 +103,9 @@ impl Broker {
     pub fn ensure_topic(&self, name: &TopicName) -> Result<Arc<TopicHandle>> {
         let _structure = self.structure.lock();
         match self.topic(name) {
-            Err(_) if self.partitioned(name).is_none() => self.add_topic(name, BTreeMap::new()),
+            Err(_) if self.partitioned(name).is_none() => {
+                self.check_partition_number(name).and_then(|()| self.add_topic(name, BTreeMap::new()))
+            }
             found => found,
         }
     }
@@ -146,20 +148,25 @@ impl Broker {
         Ok(())
     }
 
-    fn add_topic(&self, name: &TopicName, properties: BTreeMap<String, String>) -> Result<Arc<TopicHandle>> {
-        self.check_free(name, 1)?;
-        if let Some((parent, index)) = self
-            .partitioned(&name.parent())
-            .zip(name.partition_index())
-            .filter(|(parent, index)| *index >= parent.partitions)
-        {
-            return Err(Refusal::not_found(format!(
+    fn check_partition_number(&self, name: &TopicName) -> Result<()> {
+        match self.partitioned(&name.parent()).zip(name.partition_index()) {
+            Some((parent, index)) if index >= parent.partitions => Err(Refusal::not_found(format!(
                 "{} has {} partitions, so none numbered {index}",
                 name.parent(),
                 parent.partitions
-            )));
+            ))),
+            _ => Ok(()),
         }
-        let record = TopicRecord { id: self.services.new_id(), properties, ..TopicRecord::default() };
+    }
+
+    fn add_topic(&self, name: &TopicName, properties: BTreeMap<String, String>) -> Result<Arc<TopicHandle>> {
+        self.check_free(name, 1)?;
+        let record = TopicRecord {
+            id: self.services.new_id(),
+            created: self.services.clock.now().wall,
+            properties,
+            ..TopicRecord::default()
+        };
         let handle = TopicHandle::create(&self.services, name.clone(), record, self.topic_policy(name, false));
         self.topics.write().insert(name.clone(), handle.clone());
         Ok(handle)
@@ -167,6 +174,7 @@ impl Broker {
 
     pub fn create_topic(&self, name: &TopicName, properties: BTreeMap<String, String>) -> Result<()> {
         let _structure = self.structure.lock();
+        self.check_partition_number(name)?;
         self.add_topic(name, properties).map(drop)
     }
 
@@ -181,15 +189,13 @@ impl Broker {
         TopicName::new(name.namespace.clone(), name.persistent, &name.partition(PARTITIONS_MAX).local)?;
         self.check_free(name, record.partitions)?;
         self.catalogue().put(name, &record);
-        self.add_partitions(name, record.partitions).map(drop)
+        self.add_partitions(name, 0..record.partitions).map(drop)
     }
 
-    /// Creates those of the first `count` partitions that are missing, and returns them.
-    fn add_partitions(&self, name: &TopicName, count: u32) -> Result<Vec<Arc<TopicHandle>>> {
-        let missing = (0..count)
-            .map(|index| name.partition(index))
-            .filter(|partition| !self.topics.read().contains_key(partition));
-        missing.map(|partition| self.add_topic(&partition, BTreeMap::new())).collect()
+    /// The partitions with these numbers, created where they are missing.
+    fn add_partitions(&self, name: &TopicName, indexes: std::ops::Range<u32>) -> Result<Vec<Arc<TopicHandle>>> {
+        let names = indexes.map(|index| name.partition(index));
+        names.map(|partition| self.topic(&partition).or_else(|_| self.add_topic(&partition, BTreeMap::new()))).collect()
     }
 
     /// New partitions get the subscriptions of the first, so that nothing sent to them is missed.
@@ -209,7 +215,6 @@ impl Broker {
             )));
         }
         self.check_room_for(partitions - record.partitions)?;
-        self.catalogue().put(name, &PartitionedRecord { partitions, ..record });
         let records = |topic: &crate::topic::Topic| -> Vec<_> {
             topic
                 .subscription_names()
@@ -218,7 +223,7 @@ impl Broker {
                 .collect()
         };
         let subscriptions = self.topic(&name.partition(0)).map(|first| first.peek(records)).unwrap_or_default();
-        for handle in self.add_partitions(name, partitions)? {
+        for handle in self.add_partitions(name, record.partitions..partitions)? {
             for (record, name) in &subscriptions {
                 // A consumer may have been quicker.
                 _ = handle.with(|topic| {
@@ -231,6 +236,8 @@ impl Broker {
                 });
             }
         }
+        // Last, so that no client learns of a partition that a crash could leave without them.
+        self.catalogue().put(name, &PartitionedRecord { partitions, ..record });
         Ok(())
     }
 

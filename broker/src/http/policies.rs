@@ -59,6 +59,8 @@ const PULSARS: [(&str, &str, &str, &str); 17] = [
     ("schema_required", "schemaValidationEnforced", "schemaValidationEnforced", "schema_validation_enforced"),
     ("schema_auto_update", "isAllowAutoUpdateSchema", "", "is_allow_auto_update_schema"),
 ];
+/// Pulsar's name for a compatibility strategy that is not set.
+const UNDEFINED: &str = "UNDEFINED";
 const QUOTAS: [(&str, &str); 2] = [("size_quota", "destination_storage"), ("age_quota", "message_age")];
 
 pub fn routes() -> Routes {
@@ -93,6 +95,7 @@ fn methods(field: &'static str) -> MethodRouter<super::App> {
     };
     let get_one = async move |call: Call| match json!(read(&call)?)[field].take() {
         Value::Null if matches!(field, "schema_required" | "schema_auto_update") => json(field == "schema_auto_update"),
+        Value::Null if field == "schema_compatibility" && call.text("topic").is_empty() => json(UNDEFINED),
         Value::Null => done(()),
         value => json(value),
     };
@@ -124,7 +127,7 @@ fn read(call: &Call) -> Result<Policies> {
 fn store(call: &Call, field: &str, value: Value) -> Reply {
     let change = |policies: &mut Policies| {
         let mut fields = json!(policies);
-        fields[field] = value;
+        fields[field] = if value == UNDEFINED { Value::Null } else { value };
         decode(fields).map(|changed| *policies = changed)
     };
     done(call.broker.change_policies(&scope(call)?, change)?)
@@ -165,6 +168,5 @@ pub fn from_pulsars(description: &Value) -> Result<Policies> {
     let quotas =
         QUOTAS.into_iter().map(|(field, name)| (field.to_owned(), description["backlog_quota_map"][name].clone()));
     let others = PULSARS.into_iter().map(|(field, .., key)| (field.to_owned(), description[key].clone()));
-    // Java sends this placeholder for a strategy that was never chosen.
-    decode(Value::Object(quotas.chain(others).filter(|(_, value)| *value != "UNDEFINED").collect()))
+    decode(Value::Object(quotas.chain(others).filter(|(_, value)| *value != UNDEFINED).collect()))
 }

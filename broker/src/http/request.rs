@@ -11,6 +11,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::App;
 use crate::broker::{Broker, Scope};
@@ -92,7 +93,11 @@ impl Call {
         if self.body.trim_ascii().is_empty() {
             return Ok(None);
         }
-        decode(&mut serde_json::Deserializer::from_slice(&self.body))
+        let mut body: Value = decode(&mut serde_json::Deserializer::from_slice(&self.body))?;
+        decode(&body).or_else(|refusal| {
+            unquote_numbers(&mut body);
+            decode(&body).map_err(|_| refusal)
+        })
     }
 
     pub fn body<T: DeserializeOwned>(&self) -> Result<T> {
@@ -106,7 +111,8 @@ impl Call {
     /// The namespace in the path, which must exist.
     pub fn namespace(&self) -> Result<Namespace> {
         let namespace = self.namespace_name()?;
-        self.broker.namespace(&namespace).map(|_| namespace)
+        self.broker.tenant(&namespace.tenant)?;
+        self.broker.namespace(&namespace).map(|_| namespace).map_err(|_| Refusal::not_found("Namespace does not exist"))
     }
 
     pub fn is_persistent(&self) -> Result<bool> {
@@ -161,4 +167,13 @@ impl Call {
 /// Decodes JSON so that an error names the field.
 pub fn decode<'de, T: serde::Deserialize<'de>>(json: impl serde::Deserializer<'de>) -> Result<T> {
     serde_path_to_error::deserialize(json).map_err(|error| Refusal::invalid(format!("invalid request: {error}")))
+}
+
+/// Pulsar takes `"10"` where it wants 10, and scripts rely on that.
+fn unquote_numbers(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(unquote_numbers),
+        Value::String(text) => text.parse::<i64>().into_iter().for_each(|number| *value = number.into()),
+        _ => {}
+    }
 }

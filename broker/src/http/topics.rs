@@ -40,15 +40,11 @@ pub fn routes() -> Routes {
         .route(&at("partitions"), partitions)
         .route(
             &at("stats"),
-            get(async |call: Call| {
-                json(call.broker.topic(&call.topic_name()?).map_err(not_a_plain_topic)?.with(Topic::stats))
-            }),
+            get(async |call: Call| json(trimmed(&call, call.topic().map_err(not_a_plain_topic)?.with(Topic::stats)))),
         )
         .route(
             &at("internalStats"),
-            get(async |call: Call| {
-                json(call.broker.topic(&call.topic_name()?).map_err(not_a_plain_topic)?.with(Topic::internal_stats))
-            }),
+            get(async |call: Call| json(call.topic().map_err(not_a_plain_topic)?.with(Topic::internal_stats))),
         )
         .route(&at("partitioned-stats"), get(partitioned_stats))
         .route(
@@ -67,6 +63,18 @@ pub fn routes() -> Routes {
 /// Pulsar has no statistics under a partitioned topic's own name, and says "not found".
 fn not_a_plain_topic(refusal: Refusal) -> Refusal {
     if refusal.status == 405 { Refusal::not_found(format!("{refusal}, or ask for partitioned-stats")) } else { refusal }
+}
+
+/// Statistics without the lists that the query excludes.
+fn trimmed(call: &Call, mut stats: Value) -> Value {
+    if let Some(publishers) = stats.get_mut("publishers").filter(|_| call.flag("excludePublishers")) {
+        *publishers = json!([]);
+    }
+    if let Some(Value::Object(subscriptions)) = stats.get_mut("subscriptions").filter(|_| call.flag("excludeConsumers"))
+    {
+        subscriptions.values_mut().for_each(|subscription| subscription["consumers"] = json!([]));
+    }
+    stats
 }
 
 fn in_domain(call: &Call, names: impl Iterator<Item = TopicName>) -> Reply {
@@ -111,7 +119,7 @@ fn per_partition(call: &Call, stats: fn(&mut Topic) -> Value) -> Result<Value> {
         .partitioned(&name)
         .ok_or_else(|| Refusal::not_found(format!("Partitioned Topic not found: {name}")))?;
     let partitions: Map<_, _> =
-        call.topics()?.iter().map(|handle| (handle.name.to_string(), handle.with(stats))).collect();
+        call.topics()?.iter().map(|handle| (handle.name.to_string(), trimmed(call, handle.with(stats)))).collect();
     Ok(json!({ "metadata": { "partitions": record.partitions }, "partitions": partitions }))
 }
 
@@ -129,7 +137,8 @@ async fn partitioned_stats(call: Call) -> Reply {
 
 /// Adds one partition's statistics to the total: counts are summed, and lists are joined.
 fn add(total: &mut Value, key: &str, part: &Value) {
-    let is_level = key.ends_with("Timestamp") || key.starts_with("backlogQuotaLimit") || key == "topicEpoch";
+    let is_level =
+        key.to_lowercase().ends_with("timestamp") || key.starts_with("backlogQuotaLimit") || key == "topicEpoch";
     match (&mut *total, part) {
         (Value::Object(total), Value::Object(part)) => {
             part.iter().for_each(|(key, value)| add(total.entry(key).or_insert(Value::Null), key, value))

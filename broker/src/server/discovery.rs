@@ -107,7 +107,7 @@ impl Connection {
                 request_id,
                 error,
                 message,
-                version: version.ok(),
+                version: version.ok().filter(|version| !version.is_empty()),
             });
         });
     }

@@ -3,17 +3,15 @@
 mod connection;
 mod consuming;
 mod discovery;
+mod listen;
 mod producing;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use ledger::{Access, Store};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Semaphore;
 
 use crate::broker::{Broker, OpenError};
 use crate::clock::Clock;
@@ -22,11 +20,6 @@ use crate::http;
 use crate::storage::tags;
 pub use connection::serve_connection;
 
-/// Descriptors that connections leave to the store, the listeners and HTTP.
-const OTHER_DESCRIPTORS: u64 = 256;
-const CONNECTIONS_MAX: u64 = 10_000;
-/// After a failed accept, which mostly means that descriptors ran out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Time for the last receipts to reach their sockets.
 const FAREWELL: Duration = Duration::from_millis(50);
 
@@ -43,19 +36,6 @@ pub fn store_options(access: Access) -> ledger::Options {
     let mut options = ledger::Options::default();
     (options.access, options.sorted_tags) = (access, tags::SORTED.to_vec());
     options
-}
-
-async fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    let socket = if address.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() };
-    let listener = socket.and_then(|socket| {
-        socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).and_then(|()| socket.listen(4096))
-    });
-    listener.map_err(|error| match error.kind() {
-        std::io::ErrorKind::AddrInUse => {
-            anyhow!("port {} is already in use on {}; choose another with {flag}", address.port(), address.ip())
-        }
-        _ => anyhow!("cannot listen on {address}: {error}"),
-    })
 }
 
 async fn open(config: &Config) -> anyhow::Result<Arc<Broker>> {
@@ -75,21 +55,12 @@ async fn open(config: &Config) -> anyhow::Result<Arc<Broker>> {
     })
 }
 
-/// Raises the limit on open files as far as allowed, and returns how many connections that permits.
-fn connection_limit() -> usize {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    descriptors.saturating_sub(OTHER_DESCRIPTORS).clamp(16, CONNECTIONS_MAX) as usize
-}
-
 /// Serves until a signal asks to stop, or until the log fails.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let connections = connection_limit();
-    let clients = listen((config.bind, config.port).into(), "--port").await?;
-    let admins = listen((config.bind, config.http_port).into(), "--http-port").await?;
+    let connections = listen::Limits::for_this_process();
+    let clients = listen::bind((config.bind, config.port).into(), "--port")?;
+    let admins = listen::bind((config.bind, config.http_port).into(), "--http-port")?;
     let (address, http_address) = (clients.local_addr()?, admins.local_addr()?);
     let broker = open(&config).await?;
     let advertised = Advertised {
@@ -105,8 +76,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     }
     let routes = http::routes(broker.clone(), advertised.clone(), config.bind.is_loopback());
     tokio::select! {
-        never = accept(clients, broker.clone(), Arc::new(advertised), connections) => match never {},
-        outcome = axum::serve(admins, routes).into_future() => outcome.context("the HTTP server stopped")?,
+        never = listen::serve_clients(clients, broker.clone(), Arc::new(advertised), connections) => match never {},
+        never = listen::serve_http(admins, routes, connections) => match never {},
         outcome = broker.store().stopped() => outcome.context("stopping, so that nothing more is confirmed")?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -115,39 +86,4 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tokio::time::sleep(FAREWELL).await;
     tracing::info!("stopped");
     Ok(())
-}
-
-async fn accept(
-    listener: TcpListener,
-    broker: Arc<Broker>,
-    advertised: Arc<Advertised>,
-    limit: usize,
-) -> std::convert::Infallible {
-    let slots = Arc::new(Semaphore::new(limit));
-    loop {
-        let (socket, address) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
-        };
-        let Ok(slot) = slots.clone().try_acquire_owned() else {
-            let refusal =
-                crate::refusal::Refusal::try_again(format!("the broker has reached its limit of {limit} connections"));
-            _ = socket.into_std().and_then(|mut socket| {
-                std::io::Write::write(&mut socket, &crate::wire::frame::encode(&refusal.to_error(u64::MAX)))
-            });
-            continue;
-        };
-        _ = socket.set_nodelay(true);
-        let (broker, advertised) = (broker.clone(), advertised.clone());
-        tokio::spawn(async move {
-            let local = socket.local_addr().unwrap_or(address).to_string();
-            let (reader, writer) = socket.into_split();
-            serve_connection(broker, advertised, (address.to_string(), local), reader, writer).await;
-            drop(slot);
-        });
-    }
 }

@@ -33,8 +33,8 @@ struct State {
     writer: Writer,
     /// What the journal held before its last snapshot: the first of the two copies.
     older_copy: PositionSet,
-    /// The store's count of commit bytes at the last change, until that change has been copied.
-    changed_at: Option<u64>,
+    /// The last change, until it has been copied.
+    uncopied: Option<Ticket>,
 }
 
 pub struct Catalogue {
@@ -64,7 +64,7 @@ impl Catalogue {
             journal,
             writer: Writer::new(store, None),
             older_copy: recovered.superseded,
-            changed_at: None,
+            uncopied: None,
         };
         Ok((Catalogue { store: store.clone(), state: Mutex::new(state) }, damage))
     }
@@ -85,6 +85,15 @@ impl Catalogue {
         within.filter_map(|(rest, json)| Some((rest.to_owned(), serde_json::from_str(json.get()).ok()?))).collect()
     }
 
+    /// Fails if a record of this kind cannot be read. Ignoring it could release what it protects.
+    pub fn check<R: Record>(&self) -> Result<(), String> {
+        let state = self.state.lock();
+        let mut records = state.records.range(R::PREFIX.to_owned()..).take_while(|(key, _)| key.starts_with(R::PREFIX));
+        records.try_for_each(|(key, json)| {
+            serde_json::from_str::<R>(json.get()).map(drop).map_err(|error| format!("{key:?}: {error}"))
+        })
+    }
+
     pub fn put<R: Record>(&self, key: impl std::fmt::Display, record: &R) -> Ticket {
         self.commit(Changes::default().put(key, record))
     }
@@ -103,14 +112,13 @@ impl Catalogue {
         } else {
             state.journal.append(&mut state.writer, &delta);
         }
-        state.changed_at = Some(self.store.logged_bytes());
-        state.writer.submit()
+        *state.uncopied.insert(state.writer.submit())
     }
 
     /// Writes the second copy, if there is a change to copy and the log has left its segment.
     pub fn keep_second_copy(&self) {
         let state = &mut *self.state.lock();
-        if state.changed_at.take_if(|at| self.store.logged_bytes() >= *at + 2 * self.store.segment_bytes()).is_some() {
+        if state.uncopied.take_if(|change| self.store.has_left_segment_of(*change)).is_some() {
             state.write_copy();
         }
     }

@@ -66,6 +66,6 @@ impl Inventory {
     }
 
     pub fn unclaimed(self) -> impl Iterator<Item = (Owner, PositionSet)> {
-        self.0.into_iter()
+        self.0.into_iter().filter(|(owner, _)| owner.0[0] <= Holds::Compaction as u64)
     }
 }

@@ -105,7 +105,10 @@ impl Topic {
     pub fn acknowledge_entries(&mut self, consumer: &ConsumerRef, entries: &PositionSet) {
         if let Ok(subscription) = Topic::attached(&mut self.subscriptions, consumer) {
             subscription.consumer_acknowledges(&self.content, entries);
-            self.free_letters(entries);
+            // A reader's client acknowledges by itself, and looking at a letter does not deal with it.
+            if subscription.is_durable() {
+                self.free_letters(entries);
+            }
         }
     }
 
@@ -154,12 +157,11 @@ impl Topic {
                 continue;
             };
             let remaining = AckSet::from_words(id.ack_set.iter().copied(), row.messages());
-            Topic::attached(&mut self.subscriptions, consumer)?.consumer_acknowledges_in_batch(
-                &self.content,
-                &row,
-                &remaining,
-            );
-            self.free_letters_in_batch(&row, &remaining);
+            let subscription = Topic::attached(&mut self.subscriptions, consumer)?;
+            subscription.consumer_acknowledges_in_batch(&self.content, &row, &remaining);
+            if subscription.is_durable() {
+                self.free_letters_in_batch(&row, &remaining);
+            }
         }
         Ok(())
     }

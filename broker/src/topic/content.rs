@@ -126,7 +126,10 @@ impl Content {
     pub fn older_than(&self, set: &PositionSet, ms: u64) -> Aged {
         let cutoff = self.now.wall.saturating_sub(ms);
         let delayed = set & self.schedule.delayed();
-        let plain = set.clone() - &delayed;
+        let mut plain = set.clone() - &delayed;
+        if plain.first().and_then(|first| self.row_at(first)).is_some_and(|row| row.tags[tags::STORED] == 0) {
+            plain = self.tagged(&plain, tags::STORED, tags::ANY);
+        }
         // An entry whose index is lost has no time. Calling it young can only keep too much.
         let stored_ms =
             |rank: u64| Some(self.row_at(plain.nth(rank)?)?.tags[tags::STORED]).filter(|&stored| stored > 0);

@@ -106,7 +106,8 @@ impl Topic {
     fn hold_backlog_of(&mut self, name: &str) {
         if let Some(subscription) = self.subscriptions.get(name).filter(|subscription| subscription.is_durable()) {
             self.retention.take_back(&self.content, &subscription.unacknowledged(&self.content));
-            self.sweep.wanted = true;
+            // What has expired must go before a quota counts it.
+            self.sweep_now();
         }
     }
 
@@ -179,7 +180,9 @@ impl Topic {
         let chosen = self.content.whole_messages(&choose(&self.content, subscription.unacknowledged(&self.content)));
         let skipped = subscription.acknowledge(&self.content, &chosen).weight;
         subscription.save(&mut self.pipeline.writer);
-        self.free_letters(&chosen);
+        if subscription.is_durable() {
+            self.free_letters(&chosen);
+        }
         Ok(skipped)
     }
 
@@ -214,6 +217,9 @@ impl Topic {
             |name| vec![name.to_owned()],
         );
         let mut cleared = names.iter().map(|name| self.skip_chosen(name, |_, backlog| backlog)).sum::<Result<u64>>()?;
+        if name.is_some_and(|name| self.subscription_record(name).is_err()) {
+            return Ok(cleared);
+        }
         let mut unwanted = self.content.schedule.waiting().clone();
         self.durable_subscriptions()
             .for_each(|subscription| unwanted -= &subscription.cursor().unacknowledged(&unwanted));

@@ -117,6 +117,14 @@ impl DueQueue {
         }
     }
 
+    /// Adds entries whose keys are not at hand, at the price of reading the head anew.
+    pub fn put_back(&mut self, entries: &PositionSet) {
+        if !entries.is_empty() {
+            self.members |= entries;
+            (self.head, self.horizon) = Default::default();
+        }
+    }
+
     pub fn reschedule(&mut self, old: Key, due: u64) {
         self.head.remove(&old);
         if self.members.contains(old.1) {

@@ -66,6 +66,7 @@ const SWEEP_INTERVAL_MS: u64 = 200;
 #[serde(default)]
 pub struct TopicRecord {
     pub id: u64,
+    pub created: u64,
     pub properties: BTreeMap<String, String>,
     /// Rises with each new exclusive producer.
     pub epoch: Option<u64>,
@@ -201,8 +202,10 @@ impl Topic {
     }
 
     fn save_record(&mut self) {
-        let ticket = self.content.services.catalogue.put(&self.name, &self.record);
-        self.pipeline.writer.depend_on(ticket);
+        // The name may belong to a new topic by now.
+        if !self.deleted {
+            self.pipeline.writer.depend_on(self.content.services.catalogue.put(&self.name, &self.record));
+        }
     }
 
     fn check_exists(&self) -> Result<()> {
@@ -227,6 +230,7 @@ impl Topic {
     fn look_at_clock(&mut self) {
         let now = self.content.services.clock.now();
         if now.was_stepped_since(std::mem::replace(&mut self.content.now, now)) {
+            self.retention.reconsider(self.content.schedule.waiting());
             self.content.schedule.find_waiting(now.wall);
             self.retention.take_back(&self.content, self.content.schedule.waiting());
             self.sweep = Sweep { wanted: true, ..Sweep::default() };
@@ -286,6 +290,8 @@ impl Topic {
             }
             self.enforce_size_quota();
             self.resume_producers();
+            // Before a cursor can end the batch that holds sends without their sequence ids.
+            self.dedup.save(&mut self.pipeline.writer);
             for subscription in self.subscriptions.values_mut() {
                 subscription.advance(
                     &self.content,

@@ -62,6 +62,7 @@ impl Topic {
             "msgInCounter": totals.published.messages, "bytesInCounter": totals.published.bytes,
             "msgOutCounter": out.0, "bytesOutCounter": out.1, "averageMsgSize": average_size(&totals.published),
             "storageSize": content.size.bytes,
+            "topicCreationTimeStamp": self.record.created, "lastPublishTimestamp": content.last_stored_ms,
             "backlogSize": self.durable_subscriptions().map(|subscription| subscription.backlog().bytes).max().unwrap_or(0),
             "backlogQuotaLimitSize": policies.size_limit().map_or(-1, |(bytes, _)| bytes as i64),
             "backlogQuotaLimitTime": policies.age_limit_ms().map_or(-1, |(ms, _)| ms as i64 / 1000),

@@ -62,13 +62,14 @@ impl Topic {
     }
 
     /// A transfer stops where a producer would have to.
-    fn check_room(&mut self) -> Result<()> {
+    fn check_room(&mut self, is_later_chunk: bool) -> Result<()> {
         self.check_exists()?;
         if self.record.terminated {
             return Err(Refusal::terminated(format!("{} is terminated", self.name)));
         }
         match self.quota_verdict(false) {
             Verdict::Accept => Ok(()),
+            _ if is_later_chunk && !self.content.store().is_full() => Ok(()),
             Verdict::Hold(refusal) | Verdict::Refuse(refusal) => Err(refusal),
         }
     }
@@ -93,8 +94,8 @@ impl Topic {
         self.pipeline.writer.submit();
         let (owner, mut moved, mut outcome) = (Origin::new(&self.name, name).owner(), PositionSet::default(), Ok(()));
         for (outgoing, arrivals) in letters.into_iter().filter(|(outgoing, _)| subscription.is_still(outgoing)) {
-            outcome = target.check_room();
-            if outcome.is_err() && !(tags::is_later_chunk(&outgoing.row.tags) && !moved.is_empty()) {
+            outcome = target.check_room(tags::is_later_chunk(&outgoing.row.tags));
+            if outcome.is_err() {
                 break;
             }
             arrivals.into_iter().for_each(|arrival| target.stage_arrival(arrival, Some(owner), None));
@@ -135,8 +136,8 @@ impl Topic {
             letters.into_iter().filter(|(departure, _)| self.holds_letter(departure.position, departure.index))
         {
             let is_later_chunk = arrival.entry.metadata.chunk().is_some_and(|chunk| chunk.index > 0);
-            outcome = origin.check_room();
-            if outcome.is_err() && !(is_later_chunk && !gone.is_empty()) {
+            outcome = origin.check_room(is_later_chunk);
+            if outcome.is_err() {
                 break;
             }
             replayed += if is_later_chunk { 0 } else { u64::from(arrival.entry.metadata.messages()) };

@@ -211,10 +211,13 @@ impl Committer<'_> {
             let buffer = written.map_err(|cause| Error::io(format!("write {}", FileName::Log(done.segment)), cause))?;
             shared.cache.write().push(done.segment, done.offset, buffer, shared.options.cache_bytes);
             self.engine.apply(done.segment, &done.frame);
-            shared.meters.logged_bytes.fetch_add(done.frame.length as u64, Relaxed);
+            shared.meters.written_bytes.fetch_add(done.frame.length as u64, Relaxed);
             shared.meters.frames.fetch_add(1, Relaxed);
             shared.pending_bytes.fetch_sub(done.batch_bytes, Relaxed);
-            shared.durable.fetch_add(done.batches, Release);
+            let durable_before = shared.durable.fetch_add(done.batches, Release);
+            if done.offset == BLOCK as u64 {
+                shared.durable_in_left_segments.store(durable_before, Relaxed);
+            }
             done.wakers.into_iter().for_each(Waker::wake);
             if !done.frame.releases.is_empty() {
                 self.engine.reclaim_due.notify_one();

@@ -128,7 +128,7 @@ impl Engine {
         let action = match &change {
             Change::Create(name, _) => format!("create {name}"),
             Change::Put(name, contents) => {
-                self.shared.meters.upkeep_bytes.fetch_add(contents.len() as u64, Relaxed);
+                self.shared.meters.written_bytes.fetch_add(contents.len() as u64, Relaxed);
                 format!("write {name}")
             }
             Change::Rename(from, to) => format!("rename {from} to {to}"),
@@ -146,7 +146,7 @@ impl Engine {
             let written =
                 self.disk.write(&file.to_string(), offset + (index * PIECE_BYTES) as u64, Buffer::padded(piece)).await;
             written.map_err(|cause| Error::io(format!("write {file}"), cause))?;
-            self.shared.meters.upkeep_bytes.fetch_add(piece.len().next_multiple_of(BLOCK) as u64, Relaxed);
+            self.shared.meters.written_bytes.fetch_add(piece.len().next_multiple_of(BLOCK) as u64, Relaxed);
         }
         Ok(())
     }

@@ -86,6 +86,9 @@ impl Engine {
 
     async fn read_survivors(&self, id: SegmentId) -> Option<Vec<Survivor>> {
         let mut rows = self.shared.rows(self.live_positions(id));
+        if rows.iter().any(|row| row.source.place.is_none()) {
+            return None;
+        }
         rows.sort_unstable_by_key(|row| row.source.place.map(|place| place.offset));
         let mut survivors = Vec::with_capacity(rows.len());
         for rows in rows.chunks(ROWS_PER_READ) {

@@ -195,7 +195,7 @@ impl Engine {
         self.seal_filled().await?;
         self.change(Change::SyncDirectory).await?;
         self.record_layout().await?;
-        self.watch_space(false).await?;
+        self.watch_space().await?;
         self.space.borrow_mut().started = true;
         Ok(())
     }

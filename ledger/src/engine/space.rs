@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::Engine;
 use crate::Error;
 use crate::disk::Change;
@@ -16,6 +18,7 @@ use crate::layout::Segment;
 
 /// Under load, at most this many dead segments wait to be reused.
 const SPARES_MAX: usize = 24;
+const SPARE_PERIOD: Duration = Duration::from_millis(1500);
 /// The store is full below this many segments of room, and stays so until one more fits.
 const FULL_BELOW_SEGMENTS: u64 = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -24,11 +27,22 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 pub(super) struct Space {
     /// Fully allocated segment files, ready for reuse.
     pub spares: Vec<FileName>,
+    /// The fewest that there have been since that time: so many were not needed.
+    fewest_spares: usize,
+    spares_counted_since: Option<Instant>,
     /// Files to unlink, with the space that they take.
     pub trash: VecDeque<(FileName, u64)>,
     pub has_reserve: bool,
     /// Whether recovery is over, so that a write can wait for space instead of failing the start.
     pub started: bool,
+}
+
+impl Space {
+    fn take_spare(&mut self) -> Option<FileName> {
+        let spare = self.spares.pop();
+        self.fewest_spares = self.fewest_spares.min(self.spares.len());
+        spare
+    }
 }
 
 impl Engine {
@@ -37,7 +51,7 @@ impl Engine {
     }
 
     pub(super) fn take_spare(&self) -> Option<FileName> {
-        self.space.borrow_mut().spares.pop()
+        self.space.borrow_mut().take_spare()
     }
 
     /// Takes over the files of a segment whose removal is durable.
@@ -68,14 +82,17 @@ impl Engine {
         self.disk.free_bytes().await.map_err(|cause| Error::io("measure free space", cause))
     }
 
-    /// Decides whether the store is full, and gives up the spares if it is `idle`.
-    pub(super) async fn watch_space(&self, idle: bool) -> Result<(), Error> {
+    /// Decides whether the store is full, and gives up the spares that a whole period did without.
+    pub(super) async fn watch_space(&self) -> Result<(), Error> {
         let (free, segment_bytes) = (self.free_bytes().await?, self.segment_bytes());
         let was_full = self.shared.full.load(Relaxed);
         let (room, mut unlisted, has_reserve) = {
             let space = &mut *self.space.borrow_mut();
-            if idle && !space.spares.is_empty() {
-                space.trash.extend(space.spares.drain(..).map(|spare| (spare, segment_bytes)));
+            if space.spares_counted_since.is_none_or(|since| since.elapsed() >= SPARE_PERIOD) {
+                space.trash.extend(space.spares.drain(..space.fewest_spares).map(|spare| (spare, segment_bytes)));
+                (space.spares_counted_since, space.fewest_spares) = (Some(Instant::now()), space.spares.len());
+            }
+            if !space.trash.is_empty() {
                 self.reclaim_due.notify_one();
             }
             let spare_bytes = space.spares.len() as u64 * segment_bytes;
@@ -127,8 +144,9 @@ impl Engine {
             let started = {
                 let space = &mut *self.space.borrow_mut();
                 if space.trash.is_empty() {
+                    let spare = space.take_spare();
                     let reserve = || std::mem::take(&mut space.has_reserve).then_some(FileName::Reserve);
-                    space.trash.extend(space.spares.pop().or_else(reserve).map(|file| (file, 0)));
+                    space.trash.extend(spare.or_else(reserve).map(|file| (file, 0)));
                 }
                 space.started
             };

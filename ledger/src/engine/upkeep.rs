@@ -39,7 +39,7 @@ impl Engine {
                 self.ready.borrow_mut().push_back(segment);
                 self.segment_ready.notify_one();
             }
-            self.watch_space(last_filled.elapsed() > LIGHT_TRAFFIC).await?;
+            self.watch_space().await?;
             if prepared.is_none() && self.filled.borrow().is_empty() {
                 _ = timeout(TICK, self.upkeep_due.notified()).await;
             }

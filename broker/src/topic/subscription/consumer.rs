@@ -10,6 +10,7 @@ use super::ack_timer::AckTimer;
 use crate::peer::Link;
 use crate::refusal::{Refusal, Result};
 use crate::topic::content::Content;
+use crate::topic::due::DueQueue;
 use crate::topic::meter::Meter;
 use crate::wire::commands;
 
@@ -35,6 +36,8 @@ pub struct Consumer {
     pub(super) held_messages: u64,
     /// Entries that only it may have, and that it cannot take yet.
     pub(super) parked: PositionSet,
+    /// The same for delayed entries, which keep the order of their times.
+    pub(super) parked_due: DueQueue,
     /// An entry on its last attempt: nothing else is sent while the consumer holds it.
     pub(super) alone: Option<Position>,
     /// The first entry of a reader, which its client drops without refunding the permit.
@@ -69,6 +72,7 @@ impl Consumer {
             held: PositionSet::default(),
             held_messages: 0,
             parked: PositionSet::default(),
+            parked_due: DueQueue::new(PositionSet::default()),
             alone: None,
             free_entry: None,
             timer: AckTimer::default(),
@@ -77,6 +81,12 @@ impl Consumer {
             told_end: false,
             link,
         })
+    }
+
+    pub(super) fn take_parked(&mut self) -> PositionSet {
+        let mut parked = std::mem::take(&mut self.parked);
+        parked |= std::mem::replace(&mut self.parked_due, DueQueue::new(PositionSet::default())).members();
+        parked
     }
 
     pub(super) fn claims(&self, slot: u16) -> bool {

@@ -184,11 +184,11 @@ impl Dispatcher {
     fn upcoming(&self, wall: u64) -> impl Iterator<Item = Position> {
         // In order, a due entry must not pass a ready one: acknowledging it would cover that one.
         let first_ready = self.ready.first().filter(|_| self.kind.is_ordered()).unwrap_or(Position::MAX);
-        self.due
-            .soonest()
-            .take_while(move |key| key.0 <= wall && key.1 < first_ready)
-            .map(|key| key.1)
-            .chain(self.ready.iter())
+        let due = move || self.due.soonest().take_while(move |key| key.0 <= wall).map(|key| key.1);
+        let held_back = due().take(ENTRIES_PER_ROUND).find(|&position| position > first_ready).unwrap_or(Position::MAX);
+        due()
+            .take_while(move |&position| position < first_ready)
+            .chain(self.ready.iter().take_while(move |&position| position < held_back))
     }
 
     /// Handles some entries, and returns whether another round may get further.
@@ -204,10 +204,14 @@ impl Dispatcher {
             let continues = !content.later_chunks.is_empty() && gate.is_listening(consumer);
             if continues || gate.admits(consumer, None, false) {
                 permits += consumer.permits as usize;
-                if *was_sent != Some(false) && !consumer.parked.is_empty() {
+                if *was_sent != Some(false) {
                     let unparked: PositionSet = consumer.parked.iter().take(ENTRIES_PER_ROUND).collect();
                     consumer.parked -= &unparked;
                     self.ready |= &unparked;
+                    let keys: Vec<_> = consumer.parked_due.soonest().take(ENTRIES_PER_ROUND).collect();
+                    consumer.parked_due.remove(&keys.iter().map(|key| key.1).collect());
+                    consumer.parked_due.fill(&content.schedule.times, 0);
+                    keys.into_iter().for_each(|key| self.due.insert(key));
                 }
             }
         }
@@ -230,7 +234,7 @@ impl Dispatcher {
                 not_due.push((due, position));
             } else if progress.durable && content.is_expired(row) {
                 outcome.expired.insert(position);
-            } else if self.delays && due > 0 && position < progress.overtaken_below && self.kind.is_ordered() {
+            } else if self.delays && due > 0 && self.is_overtaken(progress, position) {
                 progress.overtaken.insert(position);
             } else if !self.place(content, progress, row, cached, outcome) {
                 stopped = true;
@@ -254,10 +258,18 @@ impl Dispatcher {
             (outcome.read, outcome.read_is_scattered) = (rows, is_due);
         }
         if !content.later_chunks.is_empty() && outcome.bytes > sent_before {
-            self.unblock();
+            self.unblock(content);
         }
         *was_sent = Some(outcome.bytes > sent_before);
         !stopped
+    }
+
+    /// A client that acknowledges cumulatively drops whatever is below its last acknowledgement,
+    /// which may be of anything that it has been sent.
+    fn is_overtaken(&self, progress: &Progress, position: Position) -> bool {
+        let is_cumulative = self.kind.is_ordered() && progress.overtaken_below > Position::MIN;
+        let is_first_delivery = self.due.members().contains(position);
+        is_cumulative && (position < progress.overtaken_below || is_first_delivery && position < self.highest_sent)
     }
 
     /// Sends an entry or sets it aside. Returns `false` if it, and all after it, must wait.
@@ -274,10 +286,14 @@ impl Dispatcher {
             .zip(progress.letter_policy.as_ref())
             .is_some_and(|(failure, policy)| failure.count >= policy.max_redeliver_count);
         let (gate, alone) = (self.gate(content, progress), is_last_attempt && self.kind.is_ordered());
+        let due_key = self.due.members().contains(position).then(|| (content.schedule.times.due(row), position));
         let route = if tags::is_later_chunk(&row.tags) {
             self.route_later_chunk(content, row, &gate, outcome)
         } else {
-            let is_next = |consumer: &Consumer| consumer.parked.first().is_none_or(|parked| position < parked);
+            let is_next = |consumer: &Consumer| match due_key {
+                Some(key) => consumer.parked_due.soonest().next().is_none_or(|parked| key < parked),
+                None => consumer.parked.first().is_none_or(|parked| position < parked),
+            };
             let admits = |consumer: &Consumer| gate.admits(consumer, Some(position), alone) && is_next(consumer);
             match self.router.route(slot_of(&row.tags), &self.consumers, &admits) {
                 // Chunks of a message already begun may lie behind this entry, and must get through.
@@ -289,13 +305,20 @@ impl Dispatcher {
             Route::Wait => return false,
             Route::Unwanted => _ = outcome.unwanted.insert(position),
             Route::Blocked => _ = self.blocked.insert(position),
-            Route::Behind(index) => _ = self.consumers[index].parked.insert(position),
+            Route::Behind(index) => match due_key.filter(|_| !tags::is_later_chunk(&row.tags)) {
+                Some(key) => self.consumers[index].parked_due.insert(key),
+                None => _ = self.consumers[index].parked.insert(position),
+            },
             Route::To(index) => {
                 let Some(entry) = self.read_ahead.take(content, position).or(cached) else {
                     self.missed = Some(position);
                     return false;
                 };
                 self.send(content, progress, index, row, &entry, outcome);
+                if due_key.is_some() && position < self.highest_sent && self.kind.is_ordered() {
+                    self.sent_late.insert(position);
+                }
+                self.highest_sent = self.highest_sent.max(position);
                 if alone {
                     self.consumers[index].alone.get_or_insert(position);
                 }

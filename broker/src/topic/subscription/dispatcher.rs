@@ -26,6 +26,9 @@ pub(super) struct Dispatcher {
     pub ready: PositionSet,
     pub delays: bool,
     pub due: DueQueue,
+    /// The highest entry sent, and the held delayed ones that went out after a higher one.
+    pub highest_sent: Position,
+    pub sent_late: PositionSet,
     /// Entries that no consumer may have until something is acknowledged or someone joins.
     pub blocked: PositionSet,
     /// Entries lost to damage. They stay in the backlog until someone skips them.
@@ -59,6 +62,8 @@ impl Dispatcher {
             unreadable: PositionSet::default(),
             read_ahead: ReadAhead::new(content),
             missed: None,
+            highest_sent: Position::MIN,
+            sent_late: PositionSet::default(),
             paused_until: 0,
             messages_per_entry: 1,
         };
@@ -89,10 +94,6 @@ impl Dispatcher {
         held
     }
 
-    pub fn undelivered_delayed(&self) -> &PositionSet {
-        self.due.members()
-    }
-
     /// Sorts every entry that no consumer holds into its place anew.
     pub fn rebuild(&mut self, content: &Content, progress: &Progress) {
         let failures = &progress.failures;
@@ -104,7 +105,7 @@ impl Dispatcher {
         self.blocked = PositionSet::default();
         let has_timeout = progress.letter_policy.as_ref().is_some_and(|policy| policy.ack_timeout_ms.is_some());
         for consumer in &mut self.consumers {
-            consumer.parked = PositionSet::default();
+            consumer.take_parked();
             consumer
                 .held
                 .iter()
@@ -147,11 +148,15 @@ impl Dispatcher {
                     if consumer.held.is_empty() { 0 } else { consumer.held_messages.saturating_sub(size.weight) };
                 consumer.alone.take_if(|alone| held.contains(*alone));
                 consumer.timer.forget(&held);
+                self.sent_late -= &held;
                 unfound -= held.len();
             }
         }
         if unfound > 0 {
-            self.consumers.iter_mut().for_each(|consumer| consumer.parked -= entries);
+            for consumer in &mut self.consumers {
+                consumer.parked -= entries;
+                consumer.parked_due.remove(entries);
+            }
             for set in [&mut self.ready, &mut self.blocked, &mut self.unreadable] {
                 *set -= entries;
             }
@@ -159,12 +164,16 @@ impl Dispatcher {
             self.read_ahead.forget(entries);
         }
         if self.router.let_go(entries) || !content.later_chunks.is_empty() {
-            self.unblock();
+            self.unblock(content);
         }
     }
 
-    pub fn unblock(&mut self) {
-        self.ready |= &std::mem::take(&mut self.blocked);
+    pub fn unblock(&mut self, content: &Content) {
+        let blocked = std::mem::take(&mut self.blocked);
+        if self.delays {
+            self.due.put_back(&(&blocked & content.schedule.delayed()));
+        }
+        self.ready |= &(blocked - self.due.members());
     }
 
     pub fn acknowledged_in_batch(&mut self, position: Position, messages: u64) {
@@ -184,7 +193,7 @@ impl Dispatcher {
     pub fn leave(&mut self, content: &Content, progress: &Progress, key: u64) -> bool {
         self.consumers
             .extract_if(.., |consumer| consumer.link.key == key)
-            .for_each(|consumer| self.ready |= &consumer.parked);
+            .for_each(|mut consumer| self.blocked |= &consumer.take_parked());
         if !self.consumers.is_empty() {
             self.regroup(content, progress);
         }
@@ -192,8 +201,8 @@ impl Dispatcher {
     }
 
     fn regroup(&mut self, content: &Content, progress: &Progress) {
-        self.consumers.iter_mut().for_each(|consumer| self.ready |= &std::mem::take(&mut consumer.parked));
-        self.unblock();
+        self.consumers.iter_mut().for_each(|consumer| self.blocked |= &consumer.take_parked());
+        self.unblock(content);
         let taken_away = self.router.regroup(content, &self.consumers);
         if !taken_away.is_empty() {
             self.remove(content, &progress.cursor, &taken_away, None);

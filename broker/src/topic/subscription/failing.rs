@@ -79,6 +79,10 @@ impl Subscription {
     ) {
         let Some(dispatcher) = self.dispatcher.as_mut().filter(|_| !returned.is_empty()) else { return };
         let progress = &mut self.progress;
+        // Chunks that were not sent yet share the fate of their message.
+        let failed = &(progress.cursor.unacknowledged(&content.whole_messages(failed)) - &progress.failures.dying);
+        let returned = &mut returned.clone();
+        *returned |= failed;
         dispatcher.remove(content, &progress.cursor, returned, None);
         for position in failed.iter() {
             progress.failures.charge(position, reason, progress.letter_policy.as_ref(), may_die, content.now.wall);

@@ -50,7 +50,9 @@ impl Subscription {
                 return Err(Refusal::consumer_busy(format!("subscription {name:?} has {other} consumers")));
             }
             Some(SubscriptionType::Exclusive) => {
-                return Err(Refusal::consumer_busy(format!("subscription {name:?} already has its Exclusive consumer")));
+                return Err(Refusal::consumer_busy(format!(
+                    "subscription {name:?} already has its Exclusive consumer"
+                )));
             }
             _ => {}
         }
@@ -91,12 +93,10 @@ impl Subscription {
         if dropped && self.letter_policy().is_some() && !held.is_empty() {
             self.progress.suspects.dropped(&(held.clone() - &content.later_chunks), content.now);
             if content.units(&held) == 1 {
-                guilty = self.cursor().unacknowledged(&content.whole_messages(&held));
+                guilty = held.clone();
             }
         }
-        let mut returned = held;
-        returned |= &guilty;
-        self.take_back(content, &returned, &guilty, Reason::ConsumerCrash, true);
+        self.take_back(content, &held, &guilty, Reason::ConsumerCrash, true);
         if self.dispatcher.take_if(|dispatcher| dispatcher.leave(content, &self.progress, key)).is_some() {
             self.note_idle(content);
         }

@@ -257,14 +257,15 @@ impl Subscription {
         let covered = content.stored.between(self.cursor().floor(), last)
             - &self.progress.overtaken
             - &self.progress.failures.dying;
-        let Some(waiting) = self.dispatcher.as_ref().map(|dispatcher| &covered & dispatcher.undelivered_delayed())
-        else {
-            return covered;
-        };
-        if !waiting.is_empty() {
-            self.progress.overtaken_below = self.progress.overtaken_below.max(end.min(content.end));
-        }
-        covered - &waiting
+        let Some(dispatcher) = self.dispatcher.as_mut().filter(|dispatcher| dispatcher.delays) else { return covered };
+        let progress = &mut self.progress;
+        progress.overtaken_below = progress.overtaken_below.max(end.min(content.end));
+        // The client may have dropped one that came after a higher id, or not have shown it yet.
+        let mut unseen = &covered & &dispatcher.sent_late;
+        unseen.remove(last);
+        dispatcher.remove(content, &progress.cursor, &unseen, None);
+        progress.overtaken |= &unseen;
+        covered - &unseen - dispatcher.due.members()
     }
 
     pub fn evict(&mut self, content: &Content, entries: &PositionSet) {

@@ -1,0 +1,138 @@
+//! `ebbline-bench broker`: durable publishing, and consuming, over the wire.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use ebbline::wire::SubscriptionType;
+use ebbline::wire::message::{Entry, Metadata};
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+
+use crate::load::{self, Answer, Consumers, Pace};
+use crate::process::Broker;
+use crate::report::{self, Latency, MIB, mib, rounded};
+
+const WARM_UP: Duration = Duration::from_secs(1);
+const IN_FLIGHT_BYTES: usize = 8 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_name = "BYTES", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    message_size: u32,
+    /// Messages in each entry; 1 is unbatched
+    #[arg(long, value_name = "MESSAGES", default_value_t = 128, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    batch: u32,
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    topics: u32,
+    /// Subscriptions on each topic, with a consumer that acknowledges; 0 to publish only
+    #[arg(long, default_value_t = 1)]
+    subscriptions: u8,
+    /// Offer this many messages a second, and measure from publish to consume [default: full speed]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: Option<u32>,
+    /// How long to measure, after a second of warming up
+    #[arg(long, value_name = "S", default_value = "5", value_parser = report::seconds)]
+    seconds: Duration,
+    /// The broker's threads for connections and topics
+    #[arg(long)]
+    threads: Option<u16>,
+}
+
+struct Round {
+    publish: Latency,
+    end_to_end: Latency,
+    elapsed: Duration,
+}
+
+/// Publishes for `length`, and ends when every subscription has had everything.
+async fn round(
+    broker: &Broker,
+    args: &Args,
+    topics: &[String],
+    consumers: &mut [Consumers],
+    length: Duration,
+) -> anyhow::Result<Round> {
+    let (size, origin, bar) =
+        (args.message_size as usize, Instant::now(), report::progress("publishing", length.as_millis() as u64));
+    let (unstamped, mut first_send) = (load::entry(Metadata::default(), size, args.batch), None);
+    let pace = args.rate.map_or(Pace::Window((IN_FLIGHT_BYTES / unstamped.len()).clamp(1, 10_000)), |rate| {
+        Pace::Rate(f64::from(rate) / f64::from(args.batch))
+    });
+    let next = |sequence_id: u64, time: Instant| {
+        let elapsed = time - *first_send.get_or_insert(time);
+        if sequence_id.is_multiple_of(64) {
+            bar.set_position(elapsed.as_millis() as u64);
+        }
+        let stamped = || {
+            load::entry(
+                Metadata { event_time: Some((time - origin).as_micros() as u64), ..Metadata::default() },
+                size,
+                args.batch,
+            )
+        };
+        (elapsed < length).then(|| if args.rate.is_some() { stamped() } else { unstamped.clone() })
+    };
+    let (total, published) = tokio::sync::watch::channel(u64::MAX);
+    let publishing = async {
+        load::publish(&broker.url, topics, pace, next).await.inspect(|latency| _ = total.send_replace(latency.count()))
+    };
+    let consuming = consumers.iter_mut().map(async |consumers| {
+        let (mut taken, mut latency, mut published) = (0, Latency::default(), published.clone());
+        while taken < *published.borrow_and_update() {
+            let take = consumers.take(args.batch, |_, bytes| {
+                if let Some(entry) = args.rate.and_then(|_| Entry::parse(bytes).ok()) {
+                    latency.record(origin.elapsed() - Duration::from_micros(entry.metadata.event_time()), 1);
+                }
+                (taken += 1, Answer::Ack).1
+            });
+            tokio::select! {
+                taken = take => taken?,
+                _ = published.changed() => {}
+            }
+        }
+        anyhow::Ok(latency)
+    });
+    let (publish, mut end_to_end) = tokio::try_join!(publishing, try_join_all(consuming))?;
+    Ok(Round {
+        publish,
+        end_to_end: end_to_end.pop().unwrap_or_default(),
+        elapsed: first_send.unwrap_or(origin).elapsed(),
+    })
+}
+
+pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
+    let (started, flags) = (Instant::now(), Vec::from_iter(args.threads.map(|threads| format!("--threads={threads}"))));
+    let broker = Broker::start(dir, &flags)?;
+    let one = load::entry(Metadata::default(), 1, 1);
+    load::publish(&broker.url, &["first".into()], Pace::Window(1), |number, _| (number == 0).then(|| one.clone()))
+        .await?;
+    let first_receipt = started.elapsed();
+    tokio::time::sleep(WARM_UP).await;
+    let idle_bytes = broker.anonymous_bytes()?;
+
+    let (topics, mut consumers): (Vec<_>, _) =
+        ((0..args.topics).map(|index| format!("topic-{index}")).collect(), Vec::new());
+    for index in 0..args.subscriptions {
+        consumers.push(
+            Consumers::subscribe(&broker.url, &topics, &format!("subscription-{index}"), SubscriptionType::Exclusive)
+                .await?,
+        );
+    }
+    round(&broker, args, &topics, &mut consumers, WARM_UP).await?;
+    let (cpu, written) = (broker.cpu_seconds()?, broker.written_bytes()?);
+    let (round, peak_bytes) =
+        broker.with_peak_memory(round(&broker, args, &topics, &mut consumers, args.seconds)).await?;
+    let (cpu, written) = (broker.cpu_seconds()? - cpu, broker.written_bytes()? - written);
+    let messages = round.publish.count() as f64 * f64::from(args.batch);
+    let (bytes, seconds) = (messages * f64::from(args.message_size), round.elapsed.as_secs_f64());
+    let mut results = json!({
+        "mibPerSecond": rounded(bytes / MIB / seconds), "messagesPerSecond": (messages / seconds).round(), "latencyUs": round.publish.describe(),
+        "bytesWrittenPerByte": rounded(written as f64 / bytes), "brokerCores": rounded(cpu / seconds),
+        "brokerCpuSecondsPerGib": rounded(cpu / (bytes / MIB / 1024.0)), "brokerCpuSecondsPerMillionMessages": rounded(cpu / (messages / 1e6)),
+        "peakMemoryMib": mib(peak_bytes), "idleMemoryMib": mib(idle_bytes), "startToFirstReceiptMs": first_receipt.as_millis() as u64,
+    });
+    if round.end_to_end.count() > 0 {
+        results["publishToConsumeUs"] = round.end_to_end.describe();
+    }
+    Ok(results)
+}
