@@ -175,6 +175,26 @@ func TestBacklogQuota(t *testing.T) {
 		s.expect(consumer, "held")
 	})
 
+	// The broker holds only so much. Then it closes the producer, whose client sends everything again.
+	t.Run("hold beyond the buffer", func(t *testing.T) {
+		s, producer, consumer := overQuota(t, utils.ProducerRequestHold)
+		keys, payload := numbers(0, 40), kibibytes(1000)
+		stored := make(chan error, len(keys))
+		for _, key := range keys {
+			producer.SendAsync(s.context(), keyed(key, payload), func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
+				stored <- err
+			})
+		}
+		s.Never(func() bool { return len(stored) > 0 }, quiet, quiet/10)
+		s.ack(consumer, s.receive(consumer, 1)...)
+		for _, key := range keys {
+			message := s.receive(consumer, 1)[0]
+			s.Equal(key, message.Key())
+			s.ack(consumer, message)
+			s.NoError(<-stored)
+		}
+	})
+
 	t.Run("exception", func(t *testing.T) {
 		s, producer, consumer := overQuota(t, utils.ProducerException)
 		_, err := producer.Send(s.context(), keyed("", "refused"))
