@@ -174,6 +174,18 @@ func (s *scenario) send(producer pulsar.Producer, texts ...string) []pulsar.Mess
 	return s.publish(producer, messages...)
 }
 
+// sendInBackground sends the text once under each key, and returns the outcomes as they come.
+func (s *scenario) sendInBackground(producer pulsar.Producer, keys []string, text string) <-chan error {
+	outcomes, payload := make(chan error, len(keys)), []byte(text)
+	for _, key := range keys {
+		message := &pulsar.ProducerMessage{Key: key, Payload: payload}
+		producer.SendAsync(s.context(), message, func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
+			outcomes <- err
+		})
+	}
+	return outcomes
+}
+
 func (s *scenario) receive(consumer pulsar.Consumer, count int) []pulsar.Message {
 	s.t.Helper()
 	messages := make([]pulsar.Message, count)

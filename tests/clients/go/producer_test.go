@@ -165,10 +165,7 @@ func TestBacklogQuota(t *testing.T) {
 
 	t.Run("hold", func(t *testing.T) {
 		s, producer, consumer := overQuota(t, utils.ProducerRequestHold)
-		stored := make(chan error, 1)
-		producer.SendAsync(s.context(), keyed("", "held"), func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
-			stored <- err
-		})
+		stored := s.sendInBackground(producer, []string{"key"}, "held")
 		s.Never(func() bool { return len(stored) > 0 }, quiet, quiet/10)
 		s.ack(consumer, s.receive(consumer, 1)...)
 		s.NoError(<-stored)
@@ -178,13 +175,8 @@ func TestBacklogQuota(t *testing.T) {
 	// The broker holds only so much. Then it closes the producer, whose client sends everything again.
 	t.Run("hold beyond the buffer", func(t *testing.T) {
 		s, producer, consumer := overQuota(t, utils.ProducerRequestHold)
-		keys, payload := numbers(0, 40), kibibytes(1000)
-		stored := make(chan error, len(keys))
-		for _, key := range keys {
-			producer.SendAsync(s.context(), keyed(key, payload), func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
-				stored <- err
-			})
-		}
+		keys := numbers(0, 40)
+		stored := s.sendInBackground(producer, keys, kibibytes(1000))
 		s.Never(func() bool { return len(stored) > 0 }, quiet, quiet/10)
 		s.ack(consumer, s.receive(consumer, 1)...)
 		for _, key := range keys {

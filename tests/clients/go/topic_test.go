@@ -109,13 +109,31 @@ func TestHTTPLookup(t *testing.T) {
 }
 
 func TestUnloadReconnect(t *testing.T) {
-	s := start(t)
-	consumer, producer := s.subscribe(pulsar.ConsumerOptions{}), s.plainProducer()
-	s.send(producer, "acknowledged", "open")
-	s.ack(consumer, s.expect(consumer, "acknowledged", "open")[0])
+	t.Parallel()
+	t.Run("idle", func(t *testing.T) {
+		s := start(t)
+		consumer, producer := s.subscribe(pulsar.ConsumerOptions{}), s.plainProducer()
+		s.send(producer, "acknowledged", "open")
+		s.ack(consumer, s.expect(consumer, "acknowledged", "open")[0])
 
-	s.NoError(s.admin.Topics().Unload(s.adminTopic()))
-	s.expect(consumer, "open")
-	s.send(producer, "after")
-	s.expect(consumer, "after")
+		s.NoError(s.admin.Topics().Unload(s.adminTopic()))
+		s.expect(consumer, "open")
+		s.send(producer, "after")
+		s.expect(consumer, "after")
+	})
+
+	// The client's request for a new producer can overtake sends that it had queued for the old one.
+	t.Run("while sending", func(t *testing.T) {
+		s := start(t)
+		s.NoError(s.admin.Namespaces().SetDeduplicationStatus(s.namespace, true))
+		s.subscribe(pulsar.ConsumerOptions{}).Close()
+		const count = 200
+		stored := s.sendInBackground(s.plainProducer(), numbers(0, count), kibibytes(250))
+		s.NoError(s.admin.Topics().Unload(s.adminTopic()))
+		for range count {
+			s.NoError(<-stored)
+		}
+		s.EqualValues(count, s.stats().Subscriptions[subscription].MsgBacklog)
+		s.NoError(s.admin.Subscriptions().ClearBacklog(s.adminTopic(), subscription))
+	})
 }
