@@ -1,6 +1,5 @@
 //! `ebbline-bench delay`.
 
-use std::cell::Cell;
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -157,14 +156,13 @@ async fn burst(broker: &Broker, count: u64, per_second: f64) -> anyhow::Result<V
     publish(broker, "burst", 0..count, || Some(due)).await?;
     ensure!(now_ms() < due, "publishing took too long for the messages to wait");
     tokio::time::sleep(Duration::from_millis(due).saturating_sub(since_epoch())).await;
-    let (mut last, mut out_of_order, is_over) = ((0, 0), 0, Cell::new(false));
+    let (mut last, mut out_of_order) = ((0, 0), 0);
     let note = |message: &ebbline::wire::commands::Message, _| {
         out_of_order += u64::from(std::mem::replace(&mut last, (message.id.ledger, message.id.entry)) >= last);
         Answer::Ack
     };
-    let drain = async { consumers.take_count(count, 1, note).await.map(|()| (is_over.set(true), now_ms() - due).1) };
-    let ((ms, other), peak) =
-        broker.with_peak_memory(async { tokio::try_join!(drain, load::probe(&broker.url, || !is_over.get())) }).await?;
+    let drain = async { consumers.take_count(count, 1, note).await.map(|()| now_ms() - due) };
+    let ((ms, other), peak) = broker.with_peak_memory(load::with_probe(&broker.url, drain)).await?;
     Ok(
         json!({ "messages": count, "drainMs": ms, "outOfOrder": out_of_order, "peakMemoryMib": mib(peak), "otherTopicPublishUs": other.describe() }),
     )

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use ebbline::wire::SubscriptionType::Exclusive;
 use ebbline::wire::commands::MessageId;
 use ebbline::wire::message::Metadata;
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 
 use crate::load::{self, Answer, Consumers, Pace};
@@ -73,16 +74,14 @@ async fn survivors(broker: &Broker, count: u64) -> anyhow::Result<Value> {
         })
         .await?;
 
-    let start = Instant::now();
-    let baseline = load::probe(&broker.url, || start.elapsed() < BASELINE_TIME).await?;
+    let (_, baseline) = load::with_probe(&broker.url, tokio::time::sleep(BASELINE_TIME).map(Ok)).await?;
     let (mut samples, written) = (Samples::new(), broker.written_bytes()?);
     ids.chunks(100).for_each(|hundred| {
         consumers.connection.acknowledge(0, hundred[1..].iter().copied().map(MessageId::new).collect())
     });
     consumers.connection.close_consumer(0).await?;
-    let (needed, is_settled) = (message(0).len() as u64 * count.div_ceil(100), Cell::new(false));
-    let settle = async { samples.until_settled(broker, needed).await.inspect(|_| is_settled.set(true)) };
-    let (seconds, during) = tokio::try_join!(settle, load::probe(&broker.url, || !is_settled.get()))?;
+    let needed = message(0).len() as u64 * count.div_ceil(100);
+    let (seconds, during) = load::with_probe(&broker.url, samples.until_settled(broker, needed)).await?;
     Ok(json!({
         "secondsToSettle": seconds, "mibWrittenMeanwhile": mib(broker.written_bytes()? - written),
         "publishBaselineUs": baseline.describe(), "publishDuringUs": during.describe(),

@@ -19,7 +19,7 @@ fn check_length(what: &str, name: &str) -> Result<()> {
 /// Checks the name of a tenant or of a namespace within it.
 pub fn check_plain(what: &str, name: &str) -> Result<()> {
     check_length(what, name)?;
-    if name.chars().all(|c| c.is_ascii_alphanumeric() || "-_=:.".contains(c)) {
+    if name.chars().all(|c| c.is_ascii_alphanumeric() || "-_=:.".contains(c)) && !matches!(name, "." | "..") {
         return Ok(());
     }
     Err(Refusal::bad_name(format!("invalid {what} name {name:?}: use letters, digits and - _ = : .")))
@@ -141,4 +141,14 @@ impl<'de> serde::Deserialize<'de> for TopicName {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<TopicName, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
+}
+
+/// Checks the properties of something that carries them for as long as it lives.
+pub fn check_properties<'a>(properties: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<()> {
+    const PROPERTY_BYTES_MAX: usize = 64 << 10;
+    let bytes: usize = properties.into_iter().map(|(key, value)| 8 + key.len() + value.len()).sum();
+    if bytes > PROPERTY_BYTES_MAX {
+        return Err(Refusal::invalid(format!("properties may take {PROPERTY_BYTES_MAX} bytes")));
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::outbox::Outbox;
+use crate::wire::ServerError;
 
 pub struct Peer {
     pub outbox: Outbox,
@@ -19,6 +20,12 @@ impl Peer {
     /// The C++ and Go clients drop the connection when told that a topic has ended.
     pub fn understands_end_of_topic(&self) -> bool {
         !self.is_cpp_or_go()
+    }
+
+    /// The C++ client, and so Python's, gives up a single message only for a checksum error. After
+    /// any other it reconnects and sends the same message again, for ever.
+    pub fn send_error(&self, code: ServerError) -> ServerError {
+        if self.client_version.starts_with("Pulsar-CPP") { ServerError::Checksum } else { code }
     }
 
     /// Apache's clients answer most send errors by dropping the connection and sending again. They

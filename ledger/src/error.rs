@@ -38,7 +38,7 @@ pub enum Error {
     Locked,
     /// The store cannot tell what it holds. [`Access::Salvage`](crate::Access) opens what is left.
     #[error("damage in {0}")]
-    Damaged(#[from] Damage),
+    Damaged(Damage),
     /// A later release wrote this file.
     #[error("{file} has format version {version}, which only a later release can read")]
     Version {
@@ -62,6 +62,12 @@ pub enum Error {
     /// The store was closed, or is open for reading only.
     #[error("the store is closed to writes")]
     Closed,
+}
+
+impl From<Damage> for Error {
+    fn from(damage: Damage) -> Error {
+        Error::Damaged(damage)
+    }
 }
 
 impl Error {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::format::index::Index;
 use crate::format::manifest::{self, SegmentKind};
-use crate::format::{BLOCK, ENTRY_CHECKSUM_BYTES, FileName, HEADER_BYTES, Header, entry_is_intact, frame};
+use crate::format::{ENTRY_CHECKSUM_BYTES, FileName, HEADER_BYTES, Header, entry_is_intact, frame};
 use crate::{Damage, Error, Owner, Position, ReadError, Size, Store};
 
 /// The format version that this release writes.
@@ -94,9 +94,7 @@ pub fn read_lone_file(path: &Path) -> Result<LoneFile, Error> {
         FileName::Manifest | FileName::NewManifest => lone.damage.extend(manifest::decode_file(&bytes)?.damage),
         FileName::Index(_) => drop(Index::verify(file, header.salt, bytes)?),
         FileName::Log(_) => {
-            let frames =
-                (BLOCK..bytes.len()).step_by(BLOCK).filter_map(|offset| frame::decode(&bytes, header.salt, offset));
-            for entry in frames.flat_map(|frame| frame.entries) {
+            for entry in frame::all_entries(&bytes, header.salt) {
                 let stored = bytes
                     .slice(entry.offset as usize..entry.offset as usize + ENTRY_CHECKSUM_BYTES + entry.length as usize);
                 if entry_is_intact(entry.position, header.salt, &stored) {

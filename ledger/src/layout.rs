@@ -12,7 +12,7 @@ use crate::format::FileName;
 use crate::format::frame::Listed;
 use crate::format::index::OpenTable;
 use crate::format::manifest::{Counters, Edit, ExtentRecord, SegmentKind, SegmentRecord};
-use crate::types::{Place, SegmentId};
+use crate::types::SegmentId;
 use crate::{EntryId, Owner, Position, Size, Tag};
 
 /// What an entry is taken to need on disk beside its payload: a checksum and an index row.
@@ -46,6 +46,10 @@ impl Extent {
         let mut live = RoaringBitmap::new();
         live.insert_range(self.first.entry..=self.last);
         live - &self.dead
+    }
+
+    pub fn is_live(&self, entry: EntryId) -> bool {
+        (self.first.entry..=self.last).contains(&entry) && !self.dead.contains(entry)
     }
 
     pub fn live_among(&self, entries: &RoaringBitmap) -> RoaringBitmap {
@@ -196,11 +200,7 @@ impl Layout {
             let Rows::Open(table) = &mut extent.rows else { continue };
             let (table, mut added) = (Arc::make_mut(table), Size::default());
             for entry in run {
-                table.push(
-                    entry.position.entry,
-                    Place { offset: entry.offset, length: entry.length, ..Place::default() },
-                    &entry.tags,
-                );
+                table.push(entry.position.entry, entry.place(), &entry.tags);
                 added += Size::of_entry(entry.length.into(), entry.tags[Tag::WEIGHT]);
                 extent.last = entry.position.entry;
             }

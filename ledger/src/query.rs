@@ -7,10 +7,11 @@ use roaring::RoaringBitmap;
 
 use crate::format::FileName;
 use crate::format::index::{Table, partition_point};
+use crate::indexes::Loaded;
 use crate::layout::{Extent, Rows};
 use crate::shared::Shared;
 use crate::types::Place;
-use crate::{Damage, EntryId, Error, LedgerId, Owner, Position, Size, Store, Tag, Tags};
+use crate::{Damage, EntryId, LedgerId, Owner, Position, Size, Store, Tag, Tags};
 
 /// Mapping an index fails while descriptors or memory have run out. After this the store stops.
 const MAP_ATTEMPTS: u32 = 50;
@@ -115,30 +116,32 @@ impl Shared {
             let extent = &extent.clone();
             drop(layout);
             let index = self.indexes.get(extent.segment, salt);
-            let table = index.as_ref().ok().and_then(|index| index.table(offset));
-            if table.is_none() {
-                if self.layout.read().extent_from(from).is_none_or(|now| now.segment != extent.segment) {
-                    continue; // It moved or died meanwhile, and its index went with it.
-                }
-                match &index {
-                    Err(Error::Damaged(damage)) => self.report(damage),
-                    // An answer without this table would be wrong, and nobody could tell.
-                    Err(error) => {
-                        failures += 1;
-                        if failures < MAP_ATTEMPTS && self.outcome.get().is_none() {
-                            std::thread::sleep(MAP_PAUSE);
-                            continue;
-                        }
-                        self.finish(Err(error.clone()));
-                    }
-                    Ok(_) => self.report(&Damage::new(
-                        FileName::Index(extent.segment),
-                        offset.into(),
-                        "a table is unreadable",
-                    )),
-                }
+            if let Ok(Loaded::Mapped(index)) = &index
+                && let Some(table) = index.table(offset)
+            {
+                return Some(visitor(Visit { extent, table: Some(&table), file, salt }));
             }
-            return Some(visitor(Visit { extent, table: table.as_ref().map(|table| table as &dyn Table), file, salt }));
+            if self.layout.read().extent_from(from).is_none_or(|now| now.segment != extent.segment) {
+                continue; // It moved or died meanwhile, and its index went with it.
+            }
+            let mut table = None;
+            match &index {
+                Ok(Loaded::Mapped(_)) => {
+                    self.report(&Damage::new(FileName::Index(extent.segment), offset.into(), "a table is unreadable"))
+                }
+                Ok(Loaded::Damaged(rebuilt, damage)) => {
+                    self.report(damage);
+                    table = rebuilt.get(&from.ledger).map(|table| table as &dyn Table);
+                }
+                Err(_) if failures < MAP_ATTEMPTS && self.outcome.get().is_none() => {
+                    failures += 1;
+                    std::thread::sleep(MAP_PAUSE);
+                    continue;
+                }
+                // An answer without this table would be wrong, and nobody could tell.
+                Err(error) => self.finish(Err(error.clone())),
+            }
+            return Some(visitor(Visit { extent, table, file, salt }));
         }
     }
 
@@ -310,7 +313,7 @@ impl Store {
                         if sorted {
                             break;
                         }
-                    } else if key > after && entries.contains(key.1.entry) && !visit.extent.dead.contains(key.1.entry) {
+                    } else if key > after && entries.contains(key.1.entry) && visit.extent.is_live(key.1.entry) {
                         if best.len() >= limit {
                             best.pop();
                         }

@@ -11,6 +11,7 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot;
 
 use crate::format::{self, BLOCK, ENTRY_CHECKSUM_BYTES, FileName, cold};
+use crate::indexes::Loaded;
 use crate::shared::{ReadJob, Shared};
 use crate::types::Place;
 use crate::{Damage, Error, Position, ReadError, Row, Store};
@@ -136,7 +137,7 @@ impl Shared {
     fn why_unindexed(&self, row: &Row) -> ReadError {
         let id = row.source.file.segment().unwrap_or_default();
         match self.indexes.get(id, row.source.salt) {
-            Err(Error::Damaged(damage)) => ReadError::Corrupt(damage),
+            Ok(Loaded::Damaged(_, damage)) => ReadError::Corrupt(damage),
             Err(error) => ReadError::Unavailable(error),
             Ok(_) => {
                 ReadError::Corrupt(Damage::new(FileName::Index(id), 0, format!("entry {} has no row", row.position)))

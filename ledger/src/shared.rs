@@ -130,6 +130,11 @@ impl Shared {
         }
     }
 
+    pub fn is_damaged(&self, file: FileName) -> bool {
+        let known = self.damage.lock();
+        !known.is_empty() && known.contains_key(&file.to_string())
+    }
+
     pub fn report(&self, damage: &Damage) {
         let mut known = self.damage.lock();
         if known.len() < DAMAGE_KEPT_MAX && !known.contains_key(&damage.file) {

@@ -182,7 +182,7 @@ impl Store {
         &self.shared().io_path
     }
 
-    /// The first damage met in each file since the store was opened.
+    /// The first damage met in each file that the store still has.
     pub fn damage(&self) -> Vec<Damage> {
         self.shared().damage.lock().values().cloned().collect()
     }

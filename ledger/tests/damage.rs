@@ -44,8 +44,8 @@ fn a_flipped_bit_anywhere_is_harmless_or_reported() {
             match open(&disk).await {
                 Ok(store) => {
                     let lost = count_corrupt(&store, &workload).await;
-                    assert!(lost <= 1 || file.name.ends_with(".idx"), "seed {seed}: one bit cost {lost} entries");
-                    assert_eq!(lost > 0, !store.damage().is_empty(), "seed {seed}");
+                    assert!(lost <= 1, "seed {seed}: one bit cost {lost} entries");
+                    assert!(lost == 0 || !store.damage().is_empty(), "seed {seed}");
                     corrupt += lost.min(1);
                 }
                 Err(Error::Damaged(damage)) => {
@@ -129,5 +129,18 @@ fn a_later_format_is_refused_by_name() {
         };
         disk.damage("MANIFEST", raise_version).unwrap();
         assert!(matches!(open(&disk).await, Err(Error::Version { version: 2, .. })));
+    });
+}
+
+#[test]
+fn a_lost_index_costs_nothing_and_heals() {
+    simulate(async {
+        let (disk, workload) = written(6, 12).await;
+        disk.damage("0000000001.idx", Vec::clear).unwrap();
+        let store = open(&disk).await.unwrap();
+        assert_eq!(contents(&store).await, workload.confirmed);
+        rest(5).await;
+        assert!(store.stats().moved_bytes > 0);
+        assert_eq!((contents(&store).await, store.damage()), (workload.confirmed, Vec::new()));
     });
 }

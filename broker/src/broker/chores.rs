@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{Broker, compactor};
-use crate::topic::{Chore, Chores, TopicHandle};
+use crate::topic::{Chore, Chores, Purpose, TopicHandle};
 
 pub(super) async fn run(broker: Arc<Broker>, mut chores: Chores) {
     let serve = async {
@@ -22,13 +22,13 @@ pub(super) async fn run(broker: Arc<Broker>, mut chores: Chores) {
 
 async fn perform(broker: Arc<Broker>, handle: Arc<TopicHandle>, chore: Chore) {
     match chore {
-        Chore::Read { subscription, rows, copy } => {
+        Chore::Read { subscription, rows, purpose } => {
             let mut payloads = broker.store().read(&rows).await;
-            if copy {
-                // Each would otherwise keep a whole cached frame alive until it is due.
+            if purpose != Purpose::Backlog {
+                // Each would otherwise keep a whole cached frame alive until it is sent.
                 payloads.iter_mut().flatten().for_each(|payload| *payload = Bytes::copy_from_slice(payload));
             }
-            handle.with(|topic| topic.finish_reading(&subscription, &rows, payloads));
+            handle.with(|topic| topic.finish_reading(&subscription, purpose, &rows, payloads));
         }
         Chore::Move { subscription } => {
             let outcome = broker.move_outgoing(&handle, &subscription).await;

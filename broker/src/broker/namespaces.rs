@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Broker;
 use super::policies::Scope;
-use crate::name::{Namespace, check_plain};
+use crate::name::{Namespace, check_plain, check_properties};
 use crate::policy::Policies;
 use crate::refusal::{Refusal, Result};
 use crate::storage::catalogue::{Changes, Record};
@@ -115,6 +115,7 @@ impl Broker {
         let _structure = self.structure.lock();
         let mut record = self.namespace(name)?;
         change(&mut record);
+        check_properties(&record.properties)?;
         self.catalogue().put(name, &record);
         Ok(())
     }

@@ -154,6 +154,14 @@ impl Broker {
         };
         let (mut seen, mut pending) = (BTreeSet::new(), vec![start.clone()]);
         while let Some(name) = pending.pop().filter(|_| seen.len() < CHAIN_TOPICS_MAX) {
+            let partitions =
+                (0..self.partitioned(&name).map_or(0, |record| record.partitions)).map(|index| name.partition(index));
+            let has_own = |partition: &TopicName| {
+                let level = Scope::Topic(partition.clone());
+                scope.to_string().starts_with(&level.to_string())
+                    || !self.catalogue().list::<Policies>(level).is_empty()
+            };
+            pending.extend(partitions.filter(has_own));
             let resolved = self.resolve(&name, self.receives_letters(&name), Some((scope, policies)));
             let mut subscriptions: BTreeSet<String> =
                 resolved.dead_letters.keys().cloned().chain(["{subscription}".into()]).collect();

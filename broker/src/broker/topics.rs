@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Broker;
 use super::policies::Scope;
-use crate::name::{Namespace, TopicName};
+use crate::name::{Namespace, TopicName, check_properties};
 use crate::policy::PARTITIONS_MAX;
 use crate::refusal::{Refusal, Result};
 use crate::storage::catalogue::{Changes, Record};
@@ -160,7 +160,7 @@ impl Broker {
     }
 
     fn add_topic(&self, name: &TopicName, properties: BTreeMap<String, String>) -> Result<Arc<TopicHandle>> {
-        self.check_free(name, 1)?;
+        self.check_free(name, 1).and(check_properties(&properties))?;
         let record = TopicRecord {
             id: self.services.new_id(),
             created: self.services.clock.now().wall,
@@ -187,7 +187,7 @@ impl Broker {
             return Err(Refusal::precondition("the name of a partitioned topic cannot end like a partition's"));
         }
         TopicName::new(name.namespace.clone(), name.persistent, &name.partition(PARTITIONS_MAX).local)?;
-        self.check_free(name, record.partitions)?;
+        self.check_free(name, record.partitions).and(check_properties(&record.properties))?;
         self.catalogue().put(name, &record);
         self.add_partitions(name, 0..record.partitions).map(drop)
     }
@@ -241,18 +241,25 @@ impl Broker {
         Ok(())
     }
 
+    pub fn topic_properties(&self, name: &TopicName) -> Result<BTreeMap<String, String>> {
+        match self.partitioned(name) {
+            Some(record) => Ok(record.properties),
+            None => Ok(self.topic(name)?.peek(|topic| topic.record().properties.clone())),
+        }
+    }
+
     pub fn update_topic_properties(
         &self,
         name: &TopicName,
         change: impl FnOnce(&mut BTreeMap<String, String>),
     ) -> Result<()> {
         let _structure = self.structure.lock();
+        let mut properties = self.topic_properties(name)?;
+        change(&mut properties);
+        check_properties(&properties)?;
         match self.partitioned(name) {
-            Some(mut record) => {
-                change(&mut record.properties);
-                self.catalogue().put(name, &record);
-            }
-            None => self.topic(name)?.with(|topic| topic.update_properties(change)),
+            Some(record) => _ = self.catalogue().put(name, &PartitionedRecord { properties, ..record }),
+            None => self.topic(name)?.with(|topic| topic.set_properties(properties)),
         }
         Ok(())
     }

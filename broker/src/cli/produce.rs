@@ -14,7 +14,7 @@ use crate::wire::message::{Entry, Metadata};
 /// Well below what a backlog quota will hold for one producer.
 const IN_FLIGHT_BYTES: usize = 4 << 20;
 const IN_FLIGHT_MAX: usize = 1000;
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(

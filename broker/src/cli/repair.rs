@@ -85,5 +85,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     writer.release(&lost);
     writer.submit();
     store.close().await?;
-    output::line(format!("Repaired: {} entries were given up.", size.entries))
+    let unknown = if survey.store.needs_salvage() { ", and whatever the unreadable writes held" } else { "" };
+    output::line(format!("Repaired: {} entries were given up{unknown}.", size.entries))
 }

@@ -26,6 +26,7 @@ pub fn run(client: &AdminClient, args: Args) -> anyhow::Result<()> {
             size(&report["liveBytes"]),
             size(&report["freeBytes"])
         ))?;
+        output::line("The rest is log space made ready ahead, a reserve, and released bytes that are being freed.")?;
         if report["full"] == true {
             output::line("The disk is nearly full, so producers are refused.")?;
         }

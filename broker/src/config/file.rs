@@ -50,6 +50,12 @@ fn flatten(text: &str, prefix: &str, table: &DeTable, settings: &mut Vec<Setting
 }
 
 fn read_toml(text: &str) -> Result<Vec<Setting>, (usize, String)> {
+    let lower_flag = |line: &str| {
+        let value = line.split_once('=').and_then(|(_, value)| value.split('#').next()).unwrap_or_default().trim();
+        let is_flag = ["true", "false"].iter().any(|flag| flag.eq_ignore_ascii_case(value));
+        (if is_flag { line.to_lowercase() } else { line.into() }) + "\n"
+    };
+    let text = &text.lines().map(lower_flag).collect::<String>();
     let table = DeTable::parse(text).map_err(|error| {
         let line = line_of(text, error.span().map_or(0, |span| span.start));
         (line, format!("{}: {}", text.lines().nth(line - 1).unwrap_or_default().trim(), error.message()))

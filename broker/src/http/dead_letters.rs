@@ -39,7 +39,11 @@ impl Order {
 
 /// Letters outlive their subscription and topic, so those need exist only if there are none.
 fn origin(call: &Call) -> Result<Origin> {
-    let origin = Origin::new(&call.topic_name()?, call.subscription()?);
+    let name = call.topic_name()?;
+    let origin = Origin::new(&name, call.subscription()?);
+    if origin.topic != name && call.broker.partitioned(&origin.topic).is_some() {
+        return Err(Refusal::invalid(format!("all partitions share their dead letters, so name {}", origin.topic)));
+    }
     if call.broker.letter_count(&origin) == 0 {
         call.on_each(|topic| topic.subscription_record(&origin.subscription))?;
     }

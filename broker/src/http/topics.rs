@@ -28,7 +28,7 @@ pub fn routes() -> Routes {
         })
         .delete(remove(true));
     let each = |event: fn(&mut Topic)| {
-        async move |call: Call| done(call.topics()?.iter().for_each(|handle| handle.with(event)))
+        async move |call: Call| done(call.topics()?.iter().map(|handle| handle.with(event)).count())
     };
     let compaction = get(compaction_status)
         .put(async |call: Call| done(call.on_each(Topic::start_compaction)?))
@@ -157,10 +157,7 @@ fn add(total: &mut Value, key: &str, part: &Value) {
 }
 
 async fn properties(call: Call) -> Reply {
-    match call.broker.partitioned(&call.topic_name()?) {
-        Some(record) => json(record.properties),
-        None => json(call.topic()?.peek(|topic| topic.record().properties.clone())),
-    }
+    json(call.broker.topic_properties(&call.topic_name()?)?)
 }
 
 async fn set_properties(call: Call) -> Reply {

@@ -154,7 +154,12 @@ impl Connection {
             {
                 self.handle(frame)?;
             }
+            let is_busy = input.read_bytes == READ_BYTES_MAX;
             self.settle();
+            if is_busy {
+                // Its socket is always ready, so it would keep the thread to itself.
+                tokio::task::yield_now().await;
+            }
             if std::mem::take(&mut self.has_sent) {
                 self.broker.store().room().await.map_err(|_| Ending::Closed)?;
             }
@@ -259,17 +264,6 @@ pub(super) fn check_room<T>(links: &mut BTreeMap<u64, T>, is_closed: impl Fn(&T)
     }
     if links.len() >= LINKS_MAX {
         Err(Refusal::precondition(format!("a connection may have {LINKS_MAX} {what}")))
-    } else {
-        Ok(())
-    }
-}
-
-/// Producers, consumers and subscriptions carry properties for as long as they live.
-pub(super) fn check_properties<'a>(properties: impl IntoIterator<Item = &'a commands::KeyValue>) -> Result<()> {
-    const PROPERTY_BYTES_MAX: usize = 64 << 10;
-    let bytes: usize = properties.into_iter().map(|pair| 8 + pair.key.len() + pair.value.len()).sum();
-    if bytes > PROPERTY_BYTES_MAX {
-        Err(Refusal::invalid(format!("properties may take {PROPERTY_BYTES_MAX} bytes")))
     } else {
         Ok(())
     }

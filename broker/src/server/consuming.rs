@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use cursor::PositionSet;
 
-use super::connection::{Connection, check_properties, check_room, touch};
-use crate::name::{NAME_BYTES_MAX, TopicName};
+use super::connection::{Connection, check_room, touch};
+use crate::name::{NAME_BYTES_MAX, TopicName, check_properties};
 use crate::peer::Link;
 use crate::refusal::{Refusal, Result};
 use crate::topic::{ConsumerRef, SubscribeRequest, Topic, TopicHandle};
@@ -35,7 +35,7 @@ impl Connection {
 
     fn try_subscribe(&mut self, command: commands::Subscribe) -> Result<()> {
         check_room(&mut self.consumers, |subscribed| subscribed.consumer.link.is_closed(), "consumers")?;
-        check_properties(command.metadata.iter().chain(&command.properties))?;
+        check_properties(command.metadata.iter().chain(&command.properties).map(|pair| (&pair.key, &pair.value)))?;
         if command.consumer_name().len() > NAME_BYTES_MAX {
             return Err(Refusal::invalid(format!("a consumer name may have {NAME_BYTES_MAX} bytes")));
         }

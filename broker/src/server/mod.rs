@@ -58,6 +58,8 @@ async fn open(config: &Config) -> anyhow::Result<Arc<Broker>> {
 /// Serves until a signal asks to stop, or until the log fails.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Past a limit on file size, a write is to fail with its reason rather than kill the process.
+    let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let connections = listen::Limits::for_this_process();
     let clients = listen::bind((config.bind, config.port).into(), "--port")?;
     let admins = listen::bind((config.bind, config.http_port).into(), "--http-port")?;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cursor::Position;
 
-use super::connection::{Connection, check_properties, check_room, touch};
-use crate::name::TopicName;
+use super::connection::{Connection, check_room, touch};
+use crate::name::{TopicName, check_properties};
 use crate::peer::Link;
 use crate::refusal::{Refusal, Result};
 use crate::topic::{ProducerRequest, Sent, Start, TopicHandle};
@@ -32,7 +32,7 @@ impl Connection {
             old.topic.with(|topic| topic.remove_producer(old.link.key));
         }
         check_room(&mut self.producers, |producing| producing.link.is_closed(), "producers")?;
-        check_properties(&command.metadata)?;
+        check_properties(command.metadata.iter().map(|pair| (&pair.key, &pair.value)))?;
         let (broker, name) = (&self.broker, command.topic.parse::<TopicName>()?);
         let topic = broker.topic_for_client(&name, true)?;
         let schema_version = broker.producer_schema(&name, command.schema.as_ref())?;

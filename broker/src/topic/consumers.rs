@@ -8,7 +8,7 @@ use ledger::{ReadError, Row};
 
 use super::control::Start;
 use super::subscription::{Consumer, Subscription};
-use super::{Topic, no_subscription};
+use super::{Purpose, Topic, no_subscription};
 use crate::name::check_subscription;
 use crate::peer::Link;
 use crate::policy::limit;
@@ -253,9 +253,15 @@ impl Topic {
     }
 
     /// Takes the payloads that a [`Chore::Read`](super::Chore) asked for.
-    pub fn finish_reading(&mut self, subscription: &str, rows: &[Row], payloads: Vec<Result<Bytes, ReadError>>) {
+    pub fn finish_reading(
+        &mut self,
+        subscription: &str,
+        purpose: Purpose,
+        rows: &[Row],
+        payloads: Vec<Result<Bytes, ReadError>>,
+    ) {
         if let Some(subscription) = self.subscriptions.get_mut(subscription) {
-            subscription.finish_reading(&self.content, rows, payloads);
+            subscription.finish_reading(&self.content, purpose, rows, payloads);
         }
     }
 }

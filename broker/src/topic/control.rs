@@ -8,7 +8,7 @@ use ledger::Row;
 use super::subscription::{Subscription, SubscriptionRecord};
 use super::{Topic, TopicRecord, no_subscription};
 use crate::clock::Deadline;
-use crate::name::check_subscription;
+use crate::name::{check_properties, check_subscription};
 use crate::policy::limit;
 use crate::refusal::{Refusal, Result};
 use crate::storage::catalogue::Changes;
@@ -60,7 +60,7 @@ impl Topic {
         kind: Option<SubscriptionType>,
     ) -> Result<()> {
         self.check_exists()?;
-        check_subscription(name)?;
+        check_subscription(name).and(check_properties(&properties))?;
         if !self.name.persistent {
             return Err(Refusal::invalid(
                 "a non-persistent topic has subscriptions only while consumers are connected",
@@ -113,6 +113,7 @@ impl Topic {
 
     pub fn set_subscription_properties(&mut self, name: &str, properties: BTreeMap<String, String>) -> Result<()> {
         let subscription = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(&self.name, name))?;
+        check_properties(&properties)?;
         subscription.set_properties(&self.content, properties, &mut self.pipeline.writer);
         Ok(())
     }
@@ -315,8 +316,8 @@ impl Topic {
         next.unwrap_or(self.content.end)
     }
 
-    pub fn update_properties(&mut self, change: impl FnOnce(&mut BTreeMap<String, String>)) {
-        change(&mut self.record.properties);
+    pub fn set_properties(&mut self, properties: BTreeMap<String, String>) {
+        self.record.properties = properties;
         self.save_record();
     }
 

@@ -5,10 +5,14 @@ use std::task::{Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
+use tokio::time::{Duration, Instant};
 
 use super::{Services, Topic, TopicPolicy, TopicRecord};
 use crate::name::TopicName;
 use crate::storage::Inventory;
+
+/// After a turn this long, the other tasks of its thread go first.
+const LONG_TURN: Duration = Duration::from_micros(200);
 
 #[derive(Default)]
 struct Wakeup(Notify);
@@ -70,8 +74,12 @@ impl TopicHandle {
             loop {
                 // Its alarm may be what woke it, also early, after a step of the clock.
                 driven.lock().alarm = None;
+                let began = Instant::now();
                 if driven.with(|topic| topic.deleted && topic.pipeline.submitted.is_empty()) {
                     return;
+                }
+                if began.elapsed() > LONG_TURN {
+                    tokio::task::yield_now().await;
                 }
                 wakeup.0.notified().await;
             }

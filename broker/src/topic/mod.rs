@@ -89,10 +89,19 @@ pub struct TopicPolicy {
 
 /// Work that a topic asks for because it needs the disk or another topic.
 pub enum Chore {
-    Read { subscription: String, rows: Vec<Row>, copy: bool },
+    Read { subscription: String, rows: Vec<Row>, purpose: Purpose },
     Move { subscription: String },
     Replay { subscription: String },
     Compact,
+}
+
+/// Why payloads are read.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Backlog,
+    Due,
+    Redelivery,
 }
 
 /// What happens once everything staged before it is durable.

@@ -212,12 +212,12 @@ impl Topic {
 
     fn refuse_send(&mut self, receipt: &Receipt, refusal: &Refusal) {
         let (producer_id, sequence_id) = (receipt.link.id, receipt.sequence_id);
-        let error = commands::SendError {
-            producer_id,
-            sequence_id,
-            error: refusal.code as i32,
-            message: refusal.reason.clone(),
-        };
+        let code = receipt.link.peer.send_error(refusal.code);
+        if code != refusal.code {
+            tracing::warn!(topic = ?self.name.to_string(), "a send was refused, which its client reports as a checksum error: {refusal}");
+        }
+        let error =
+            commands::SendError { producer_id, sequence_id, error: code as i32, message: refusal.reason.clone() };
         self.pipeline.reply(&receipt.link.peer, &error);
     }
 

@@ -10,6 +10,7 @@ use super::content::Content;
 use super::{Services, Topic};
 use crate::budget::Share;
 use crate::clock::Deadline;
+use crate::policy::limit;
 use crate::storage::Entries;
 
 const GRACE_BYTES_PER_TOPIC: u64 = 64 << 20;
@@ -88,7 +89,10 @@ impl Retention {
 
     /// Judges every entry anew, after a change of policy.
     pub fn start_over(&mut self, content: &Content) {
-        self.take_back(content, &content.stored);
+        let policies = &content.policy.policies;
+        let keeps_more = !policies.retention.unwrap_or_default().keeps_nothing()
+            || limit(policies.compaction_threshold_bytes).is_some();
+        self.take_back(content, &if keeps_more { &content.stored } else { &self.retained }.clone());
         self.reconsider(&content.stored);
     }
 

@@ -92,16 +92,16 @@ impl Topic {
         let Some(subscription) = self.subscriptions.get_mut(name) else { return Ok(()) };
         subscription.save(&mut self.pipeline.writer);
         self.pipeline.writer.submit();
-        let (owner, mut moved, mut outcome) = (Origin::new(&self.name, name).owner(), PositionSet::default(), Ok(()));
+        let (owner, mut moved, mut outcome) = (Origin::new(&self.name, name).owner(), Vec::new(), Ok(()));
         for (outgoing, arrivals) in letters.into_iter().filter(|(outgoing, _)| subscription.is_still(outgoing)) {
             outcome = target.check_room(tags::is_later_chunk(&outgoing.row.tags));
             if outcome.is_err() {
                 break;
             }
+            moved.push((outgoing, arrivals.iter().all(|arrival| arrival.entry.metadata.batch_size.is_none())));
             arrivals.into_iter().for_each(|arrival| target.stage_arrival(arrival, Some(owner), None));
-            moved.insert(outgoing.row.at());
         }
-        subscription.note_moved(&self.content, &moved);
+        subscription.note_moved(&self.content, moved);
         subscription.save_atomic(&mut self.pipeline.writer);
         self.commit_with(target);
         outcome

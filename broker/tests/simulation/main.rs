@@ -52,7 +52,8 @@ impl Run {
             is_confirmed = outcome.is_ok() || matches!(step, Step::Wait(_));
             outcome?;
             World::unless_stopped(self.world.broker.store().clone(), self.world.churn("churn", 2)).await?;
-            anyhow::Ok(rest(SETTLING_MS).await)
+            rest(SETTLING_MS).await;
+            anyhow::Ok(())
         };
         let outcome = work.await;
         let was_interrupted = outcome.is_err() || !self.world.disk.has_power();

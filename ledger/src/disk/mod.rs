@@ -21,7 +21,7 @@ pub(crate) use uring::Uring;
 /// The completion of an operation that has already been submitted.
 pub type Pending<T> = LocalBoxFuture<'static, io::Result<T>>;
 
-/// Maps a whole file that is never changed in place. Callable from any thread.
+/// Gives a whole file, from any thread. An index, which never changes in place, is mapped.
 pub type Mapper = Arc<dyn Fn(&str) -> io::Result<Bytes> + Send + Sync>;
 
 /// An operation on files as wholes. Names become durable only through `SyncDirectory`.

@@ -196,6 +196,9 @@ impl<T: Transport> Disk for RealDisk<T> {
     fn mapper(&self) -> Mapper {
         let path = self.directory.path.clone();
         Arc::new(move |name| {
+            if !matches!(FileName::parse(name), Some(FileName::Index(_))) {
+                return fs::read(path.join(name)).map(Bytes::from);
+            }
             let file = File::open(path.join(name))?;
             // SAFETY: only indexes are mapped. An index is complete before the manifest names it
             // and is never written, truncated or punched afterwards; unlinking leaves a map valid.

@@ -22,6 +22,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Notify, mpsc, oneshot};
 
@@ -161,14 +162,19 @@ impl Engine {
     }
 }
 
-/// The first `length` bytes of a file, or fewer if it is shorter.
-async fn read_prefix(disk: &dyn Disk, file: FileName, length: u64) -> Result<Vec<u8>, Error> {
+/// The first `length` bytes of a file, or fewer if it is shorter. They get memory of their own,
+/// which an allocator would keep long after a start.
+async fn read_prefix(disk: &dyn Disk, file: FileName, length: u64) -> Result<Bytes, Error> {
     let (name, length) = (file.to_string(), (length as usize).next_multiple_of(BLOCK));
+    let failed = |cause| Error::io(format!("read {file}"), cause);
     let read = |offset: usize| disk.read(&name, offset as u64, Buffer::new(PIECE_BYTES.min(length - offset)));
-    let mut pieces = stream::iter((0..length).step_by(PIECE_BYTES)).map(read).buffered(READS_IN_FLIGHT);
-    let mut bytes = Vec::with_capacity(length);
+    let mut pieces = stream::iter((0..length).step_by(PIECE_BYTES)).map(read).buffered(READS_IN_FLIGHT / 2);
+    let (mut bytes, mut filled) = (memmap2::MmapMut::map_anon(length).map_err(failed)?, 0);
+    _ = bytes.advise(memmap2::Advice::HugePage);
     while let Some(piece) = pieces.next().await {
-        bytes.extend_from_slice(&piece.map_err(|cause| Error::io(format!("read {file}"), cause))?);
+        let piece = piece.map_err(failed)?;
+        bytes[filled..filled + piece.len()].copy_from_slice(&piece);
+        filled += piece.len();
     }
-    Ok(bytes)
+    Ok(Bytes::from_owner(bytes).slice(..filled))
 }

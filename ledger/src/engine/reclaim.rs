@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep};
 
 use super::Engine;
 use crate::disk::Change;
-use crate::format::BLOCK;
 use crate::format::manifest::SegmentKind;
+use crate::format::{BLOCK, FileName};
 use crate::layout::{Segment, cost};
 use crate::types::SegmentId;
 use crate::{Error, Position};
@@ -143,6 +143,10 @@ impl Reclaimer {
             let candidate = Candidate::of(segment);
             if self.stuck.contains_key(&candidate.id) {
                 continue;
+            }
+            // Moving its entries gives them a sound index again.
+            if engine.shared.is_damaged(FileName::Index(candidate.id)) && !segment.is_dead() && !full {
+                return (vec![candidate], true);
             }
             if !candidate.is_wasteful() {
                 if segment.record.kind == SegmentKind::Cold && candidate.live_cost < engine.segment_bytes() / 64 {

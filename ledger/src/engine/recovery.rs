@@ -77,6 +77,13 @@ impl Engine {
         damage.map_or(Ok(()), |damage| engine.meet(damage))?;
         engine.account_for(&files).await?;
         engine.replay_open_segments(&files).await?;
+        for segment in engine.shared.layout.read().segments.values() {
+            let is_needed = segment.record.kind != SegmentKind::Open && !segment.is_dead();
+            let missing = [segment.file(), FileName::Index(segment.record.id)]
+                .into_iter()
+                .filter(|file| is_needed && !files.contains_key(file));
+            missing.for_each(|file| engine.shared.report(&Damage::new(file, 0, "the file is missing")));
+        }
         if writable {
             engine.take_over().await?;
         }
@@ -102,10 +109,6 @@ impl Engine {
                 files.get(&file).map_or(0, |file| file.allocated.min(file.length.next_multiple_of(BLOCK as u64)))
             };
             (segment.data_bytes, segment.index_bytes) = (allocated(segment.file()), allocated(index));
-            if segment.record.kind != SegmentKind::Open && !segment.is_dead() {
-                let missing = [segment.file(), index].into_iter().filter(|file| !files.contains_key(file));
-                missing.for_each(|file| self.shared.report(&Damage::new(file, 0, "the file is missing")));
-            }
         }
         let mut unlisted = 0;
         for (&file, info) in files {
@@ -157,7 +160,7 @@ impl Engine {
         let mut tail = TailScan::new(self.first_open_frame.get());
         for segment in open {
             let file = FileName::Log(segment.id);
-            let mut bytes = Vec::new();
+            let mut bytes = bytes::Bytes::new();
             if files.contains_key(&file) {
                 if access != Access::Read {
                     // A killed process's last writes may be readable and not yet durable.

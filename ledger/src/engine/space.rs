@@ -61,7 +61,8 @@ impl Engine {
         self.shared.meters.reclaimed_bytes.fetch_add(segment.disk_bytes(), Relaxed);
         // A punched file is not reused: writing into its holes could need space.
         let whole = segment.record.kind == SegmentKind::Sealed && segment.data_bytes >= self.segment_bytes();
-        let damaged = self.shared.damage.lock().contains_key(&segment.file().to_string());
+        let damaged = self.shared.damage.lock().remove(&segment.file().to_string()).is_some();
+        self.shared.damage.lock().remove(&FileName::Index(segment.record.id).to_string());
         if whole && !damaged && space.spares.len() < SPARES_MAX {
             space.spares.push(segment.file());
         } else {
@@ -108,7 +109,7 @@ impl Engine {
             (true, false) => tracing::info!("the disk has room again"),
             _ => {}
         }
-        if full {
+        if full || !self.shared.damage.lock().is_empty() {
             self.reclaim_due.notify_one();
         }
         unlisted += self.manifest.get().length + if has_reserve { self.reserve_bytes() } else { 0 };

@@ -7,6 +7,7 @@ use roaring::RoaringBitmap;
 use super::codec::{Reader, put_bitmap, put_delta, put_varint, put_varints};
 use super::{BLOCK, ENTRY_CHECKSUM_BYTES, entry_is_intact, salted_checksum, stored_checksum};
 use crate::disk::Buffer;
+use crate::types::Place;
 use crate::{Batch, LedgerId, Owner, Position, Tag, Tags};
 
 const MAGIC: &[u8; 4] = b"EBFR";
@@ -134,6 +135,20 @@ pub fn decode(segment: &[u8], salt: u64, offset: usize) -> Option<Frame> {
     }
     let releases = contents.list(|contents| Some((contents.varint()?, contents.bitmap()?)))?;
     (at == entries_end).then_some(Frame { stamp, length, entries, releases })
+}
+
+/// The entries that the readable frames of a segment list, wherever in it those lie.
+pub fn all_entries(segment: &[u8], salt: u64) -> impl Iterator<Item = Listed> {
+    (BLOCK..segment.len())
+        .step_by(BLOCK)
+        .filter_map(move |offset| decode(segment, salt, offset))
+        .flat_map(|frame| frame.entries)
+}
+
+impl Listed {
+    pub fn place(&self) -> Place {
+        Place { offset: self.offset, length: self.length, ..Place::default() }
+    }
 }
 
 impl Frame {

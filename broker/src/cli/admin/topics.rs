@@ -46,7 +46,8 @@ pub enum Topics {
     /// List a namespace's topics
     List { namespace: Namespace },
     /// List a namespace's partitioned topics
-    ListPartitionedTopics { namespace: Namespace },
+    #[command(name = "list-partitioned-topics")]
+    ListPartitioned { namespace: Namespace },
     /// Create a topic
     Create { topic: TopicName },
     /// Create a partitioned topic
@@ -97,7 +98,7 @@ impl Topics {
         let at = |method, topic: &TopicName, rest: &str| request(method, topic_path(topic) + rest);
         match self {
             Topics::List { namespace } => request("GET", namespace_path(&namespace) + "/topics?mode=ALL"),
-            Topics::ListPartitionedTopics { namespace } => {
+            Topics::ListPartitioned { namespace } => {
                 request("GET", format!("/admin/v2/persistent/{namespace}/partitioned"))
             }
             Topics::Create { topic } => at("PUT", &topic, ""),

@@ -11,13 +11,13 @@ use super::{Consumer, Dispatcher, Progress, Subscription};
 use crate::clock::Deadline;
 use crate::policy::limit;
 use crate::storage::{Entries, RowExt, tags};
-use crate::topic::Chore;
 use crate::topic::content::Content;
+use crate::topic::{Chore, Purpose};
 use crate::wire::commands::{self, MessageId};
 
 const ENTRIES_PER_ROUND: usize = 256;
 /// After this many rounds the topic's lock is given up, and delivery goes on at the next turn.
-const ROUNDS_MAX: usize = 32;
+const ROUNDS_MAX: usize = 4;
 const READ_RETRY_MS: u64 = 1000;
 
 /// What a delivery found that the subscription has to act on.
@@ -27,7 +27,7 @@ struct Outcome {
     /// Entries that no consumer will ever want.
     unwanted: PositionSet,
     read: Vec<Row>,
-    read_is_scattered: bool,
+    purpose: Purpose,
     messages: u64,
     bytes: u64,
     early: u64,
@@ -60,6 +60,7 @@ impl Gate<'_> {
 impl Subscription {
     pub(super) fn deliver(&mut self, content: &Content, chores: &mut Vec<Chore>, deadline: &mut Deadline) {
         let Some(dispatcher) = &mut self.dispatcher else { return };
+        let again = dispatcher.fetch_returned(content);
         let outcome = dispatcher.deliver(content, &mut self.progress, deadline);
         let timeout = self.progress.letter_policy.as_ref().and_then(|policy| policy.ack_timeout_ms);
         dispatcher
@@ -67,12 +68,8 @@ impl Subscription {
             .iter()
             .for_each(|consumer| deadline.at_steady(content.now, consumer.timer.next_overdue(timeout)));
         deadline.at_steady(content.now, self.progress.suspects.next_widening());
-        if !outcome.read.is_empty() {
-            chores.push(Chore::Read {
-                subscription: self.name.clone(),
-                rows: outcome.read,
-                copy: outcome.read_is_scattered,
-            });
+        for (rows, purpose) in [(outcome.read, outcome.purpose), (again, Purpose::Redelivery)] {
+            chores.extend((!rows.is_empty()).then(|| Chore::Read { subscription: self.name.clone(), rows, purpose }));
         }
         if outcome.bytes > 0 {
             self.counts.delivered.add(content.now, outcome.messages, outcome.bytes);
@@ -88,7 +85,13 @@ impl Subscription {
         self.acknowledge(content, &outcome.unwanted);
     }
 
-    pub fn finish_reading(&mut self, content: &Content, rows: &[Row], payloads: Vec<Result<Bytes, ReadError>>) {
+    pub fn finish_reading(
+        &mut self,
+        content: &Content,
+        purpose: Purpose,
+        rows: &[Row],
+        payloads: Vec<Result<Bytes, ReadError>>,
+    ) {
         let Some(dispatcher) = &mut self.dispatcher else { return };
         let (mut read, mut damaged) = (Vec::with_capacity(rows.len()), PositionSet::default());
         for (row, payload) in
@@ -106,7 +109,10 @@ impl Subscription {
                 }
             }
         }
-        dispatcher.read_ahead.finish(content, read.into_iter());
+        dispatcher.read_ahead.finish(content, purpose, read);
+        if purpose == Purpose::Redelivery {
+            dispatcher.fetched(&rows.iter().map(RowExt::at).collect());
+        }
         let damaged = (&damaged & &content.stored) - &dispatcher.held();
         dispatcher.remove(content, &self.progress.cursor, &damaged, None);
         dispatcher.unreadable |= &damaged;
@@ -172,10 +178,10 @@ impl Dispatcher {
         deadline.at_wall(self.due.soonest_after((now.wall, Position::MAX)).next().map(|key| key.0));
         if outcome.read.is_empty() && self.consumers.iter().any(|consumer| consumer.permits > 0) {
             outcome.read = self.read_ahead.before_due(content, &self.due, deadline);
-            outcome.read_is_scattered = true;
+            outcome.purpose = Purpose::Due;
         }
         if outcome.read.is_empty() {
-            (outcome.read, outcome.read_is_scattered) = (self.read_ahead.continue_stream(content, &self.ready), false);
+            (outcome.read, outcome.purpose) = (self.read_ahead.continue_stream(content, &self.ready), Purpose::Backlog);
         }
         outcome
     }
@@ -255,7 +261,7 @@ impl Dispatcher {
                 upcoming.into_iter().chain(self.ready.iter_from(missed).take_while(|_| !is_due)),
                 is_due,
             );
-            (outcome.read, outcome.read_is_scattered) = (rows, is_due);
+            (outcome.read, outcome.purpose) = (rows, if is_due { Purpose::Due } else { Purpose::Backlog });
         }
         if !content.later_chunks.is_empty() && outcome.bytes > sent_before {
             self.unblock(content);

@@ -1,10 +1,10 @@
 //! Where each unacknowledged entry of a subscription with consumers is.
 //!
-//! An entry is in exactly one place: ready, waiting for its time, parked for one consumer, blocked,
+//! An entry is in exactly one place: ready, returned, waiting for its time, parked for one consumer, blocked,
 //! unreadable, or held by a consumer; or else the subscription keeps it out, resting or leaving.
 
 use cursor::{Cursor, Position, PositionSet};
-use ledger::Size;
+use ledger::{Row, Size};
 
 use super::read_ahead::ReadAhead;
 use super::routing::{self, Router};
@@ -17,6 +17,8 @@ use crate::wire::SubscriptionType;
 
 /// After a failover from a consumer that is still there, its last acknowledgements get this long.
 const FAILOVER_PAUSE_MS: u64 = 300;
+/// More returned entries than this are read in one stream with the backlog.
+const RETURNED_MAX: u64 = 1024;
 
 pub(super) struct Dispatcher {
     pub kind: SubscriptionType,
@@ -24,6 +26,8 @@ pub(super) struct Dispatcher {
     pub router: Box<dyn Router>,
     /// Deliverable now. Lowest first, which puts redeliveries ahead of new entries.
     pub ready: PositionSet,
+    /// To be delivered again once read, so that a Shared backlog does not stop for their read.
+    returned: PositionSet,
     pub delays: bool,
     pub due: DueQueue,
     /// The highest entry sent, and the held delayed ones that went out after a higher one.
@@ -56,6 +60,7 @@ impl Dispatcher {
             router: routing::for_type(kind),
             consumers: vec![first],
             ready: PositionSet::default(),
+            returned: PositionSet::default(),
             delays: false,
             due: DueQueue::new(PositionSet::default()),
             blocked: PositionSet::default(),
@@ -102,7 +107,7 @@ impl Dispatcher {
         self.delays = delays(content, self.kind, progress.durable);
         self.due = DueQueue::new(if self.delays { &open & content.schedule.delayed() } else { PositionSet::default() });
         self.ready = open - self.due.members();
-        self.blocked = PositionSet::default();
+        (self.blocked, self.returned) = Default::default();
         let has_timeout = progress.letter_policy.as_ref().is_some_and(|policy| policy.ack_timeout_ms.is_some());
         for consumer in &mut self.consumers {
             consumer.take_parked();
@@ -128,7 +133,23 @@ impl Dispatcher {
     }
 
     pub fn queue_again(&mut self, entries: &PositionSet) {
-        self.ready |= entries;
+        let is_unordered = self.kind == SubscriptionType::Shared && self.returned.len() + entries.len() <= RETURNED_MAX;
+        *if is_unordered { &mut self.returned } else { &mut self.ready } |= entries;
+    }
+
+    /// Makes returned entries ready, or starts to read them if they have left the cache.
+    pub fn fetch_returned(&mut self, content: &Content) -> Vec<Row> {
+        let reading =
+            (!self.returned.is_empty()).then(|| self.read_ahead.begin_again(content, &self.returned)).flatten();
+        reading.unwrap_or_else(|| {
+            self.ready |= &std::mem::take(&mut self.returned);
+            Vec::new()
+        })
+    }
+
+    pub fn fetched(&mut self, entries: &PositionSet) {
+        self.ready |= &(entries & &self.returned);
+        self.returned -= entries;
     }
 
     pub fn reschedule(&mut self, old: Key, due: u64) {
@@ -157,7 +178,7 @@ impl Dispatcher {
                 consumer.parked -= entries;
                 consumer.parked_due.remove(entries);
             }
-            for set in [&mut self.ready, &mut self.blocked, &mut self.unreadable] {
+            for set in [&mut self.ready, &mut self.returned, &mut self.blocked, &mut self.unreadable] {
                 *set -= entries;
             }
             self.due.remove(entries);

@@ -1,9 +1,9 @@
 //! From a failed or expired delivery to a dead letter, and the errands that move and replay those.
 
-use cursor::{Position, PositionSet};
+use cursor::{AckSet, Position, PositionSet};
 
 use super::failures::Reason;
-use super::{Dispatcher, Subscription};
+use super::{Consumer, Dispatcher, Subscription};
 use crate::clock::Deadline;
 use crate::policy::DeadLetterPolicy;
 use crate::refusal::Refusal;
@@ -13,7 +13,6 @@ use crate::topic::{Chore, Outgoing, Topic};
 
 /// How soon a move or a replay that was refused is tried again.
 const RETRY_MS: u64 = 500;
-const VERSIONS_KEPT: usize = 16;
 
 /// The state of the chores that a subscription asks for. Times are on the wall clock.
 #[derive(Default)]
@@ -48,6 +47,11 @@ impl Subscription {
         }
         (self.errands.next_move, self.errands.next_replay) = (0, 0);
         self.dispatcher.iter_mut().for_each(|dispatcher| dispatcher.rebuild(content, progress));
+        let connected = self.consumers().last().and_then(|consumer| self.version_of(consumer));
+        if let Some(version) = connected.filter(|_| self.record.version.is_none()).cloned() {
+            self.record.version = Some(version);
+            self.store_record(content);
+        }
     }
 
     /// Takes back from a consumer the entries that it names, or all that it holds.
@@ -185,19 +189,50 @@ impl Subscription {
                 Some(failure) if failure.count > most => (failure.reason, failure.count - 1),
                 _ => (Reason::Expired, failure.map_or(0, |failure| failure.count)),
             };
-            Outgoing { open: self.cursor().batches().get(&row.at()).cloned(), death: is_dying.then_some(death), row }
+            Outgoing { open: self.part_to_move(row.at()), death: is_dying.then_some(death), row }
         };
         content.page(entries.iter(), count, bytes).into_iter().map(describe).collect()
+    }
+
+    /// What leaves of a half-acknowledged batch: all that is open, or after a crash only the first
+    /// of it, since the consumer never got to the others.
+    fn part_to_move(&self, position: Position) -> Option<AckSet> {
+        let mut part = self.cursor().batches().get(&position)?.clone();
+        if self.progress.failures.is_killer(position, self.letter_policy()) {
+            part.clone().indexes().skip(1).for_each(|index| part.remove(index));
+        }
+        Some(part)
     }
 
     /// Whether nothing has happened to an outgoing entry since it was read.
     pub fn is_still(&self, outgoing: &Outgoing) -> bool {
         let (progress, position) = (&self.progress, outgoing.row.at());
         let set = if outgoing.death.is_some() { &progress.failures.dying } else { &progress.overtaken };
-        set.contains(position) && progress.cursor.batches().get(&position) == outgoing.open.as_ref()
+        set.contains(position) && self.part_to_move(position) == outgoing.open
     }
 
-    pub fn note_moved(&mut self, content: &Content, entries: &PositionSet) {
+    /// `moved` says of each entry whether it was opened. One that was not has gone whole.
+    pub fn note_moved(&mut self, content: &Content, moved: Vec<(Outgoing, bool)>) {
+        let entries = &mut PositionSet::default();
+        for (Outgoing { row, open, .. }, is_opened) in moved {
+            match self
+                .cursor()
+                .batches()
+                .get(&row.at())
+                .cloned()
+                .zip(open)
+                .filter(|(open, part)| is_opened && open != part)
+            {
+                Some((mut open, part)) => {
+                    part.indexes().for_each(|index| open.remove(index));
+                    self.acknowledge_in_batch(content, &row, &open);
+                    self.progress.failures.acquit(row.at());
+                    self.dispatcher.iter_mut().for_each(|dispatcher| dispatcher.queue_again(&row.at().into()));
+                    self.counts.dead_lettered += u64::from(part.remaining());
+                }
+                None => _ = entries.insert(row.at()),
+            }
+        }
         let most = self.letter_policy().map_or(0, |policy| policy.max_redeliver_count);
         let has_attempts_left =
             |position: &Position| self.progress.failures.get(*position).is_none_or(|failure| failure.count <= most);
@@ -220,19 +255,21 @@ impl Subscription {
         errands.why_not_moved = why;
     }
 
-    /// Owes the dead letters a replay if this consumer brings a version not seen lately.
-    pub(super) fn note_version(
-        &mut self,
-        content: &Content,
-        metadata: &std::collections::BTreeMap<String, String>,
-    ) -> bool {
-        let version = self.letter_policy().and_then(|policy| metadata.get(policy.replay_on_change_of.as_ref()?));
-        let Some(version) = version.filter(|version| !self.record.versions.contains(version)).cloned() else {
-            return false;
+    fn version_of<'a>(&self, consumer: &'a Consumer) -> Option<&'a String> {
+        consumer.metadata.get(self.letter_policy()?.replay_on_change_of.as_ref()?)
+    }
+
+    /// Owes the dead letters a replay if the newest consumer brings a version that is neither the last one
+    /// seen nor that of a consumer that is still there, as in a rolling deployment.
+    pub(super) fn note_version(&mut self, content: &Content) -> bool {
+        let Some((joining, others)) = self.consumers().split_last() else { return false };
+        let is_new = |version: &&String| {
+            Some(*version) != self.record.version.as_ref()
+                && others.iter().all(|other| self.version_of(other) != Some(version))
         };
-        self.record.versions.insert(0, version);
-        self.record.versions.truncate(VERSIONS_KEPT);
-        (self.record.replay_owed_before, self.errands.next_replay) = (Some(content.now.wall + 1), 0);
+        let Some(version) = self.version_of(joining).filter(is_new).cloned() else { return false };
+        (self.record.version, self.record.replay_owed_before, self.errands.next_replay) =
+            (Some(version), Some(content.now.wall + 1), 0);
         true
     }
 }

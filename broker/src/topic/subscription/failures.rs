@@ -80,6 +80,20 @@ impl Failures {
         }
     }
 
+    /// Whether the entry is to become a dead letter for killing its consumer.
+    pub fn is_killer(&self, position: Position, policy: Option<&DeadLetterPolicy>) -> bool {
+        self.get(position).zip(policy).is_some_and(|(failure, policy)| {
+            failure.reason == Reason::ConsumerCrash && failure.count > policy.max_redeliver_count
+        })
+    }
+
+    /// Starts an entry's count again, now that the message in it that failed has gone.
+    pub fn acquit(&mut self, position: Position) {
+        self.by_position.entry(position).and_modify(|failure| (failure.count, failure.retry_at) = (0, 0));
+        self.unsaved.insert(position);
+        self.dying.remove(position);
+    }
+
     /// Judges anew, under `policy`, every failed entry that no consumer holds.
     pub fn reconsider(&mut self, policy: Option<&DeadLetterPolicy>, held: &PositionSet, wall: u64) {
         (self.resting, self.resting_until, self.dying) = Default::default();

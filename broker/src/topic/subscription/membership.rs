@@ -63,7 +63,7 @@ impl Subscription {
                 "subscription {name:?} has reached its limit of {most} consumers"
             )));
         }
-        let (metadata, progress) = (consumer.metadata.clone(), &self.progress);
+        let progress = &self.progress;
         consumer.free_entry = start.or(self.awaited_until.map(|_| progress.cursor.floor()));
         match &mut self.dispatcher {
             Some(dispatcher) => dispatcher.join(content, progress, consumer)?,
@@ -71,7 +71,7 @@ impl Subscription {
         }
         (self.last_kind, self.awaited_until) = (Some(kind), None);
         self.skip_superseded(content);
-        if self.record.idle_since.take().is_some() | self.note_version(content, &metadata) {
+        if self.record.idle_since.take().is_some() | self.note_version(content) {
             self.save_record(content, writer);
         }
         Ok(())

@@ -48,8 +48,8 @@ pub struct SubscriptionRecord {
     pub properties: BTreeMap<String, String>,
     /// Since when it has had no consumer.
     pub idle_since: Option<u64>,
-    /// The latest values of the consumer property whose change starts a replay.
-    pub versions: Vec<String>,
+    /// The latest value of the consumer property whose change starts a replay.
+    pub version: Option<String>,
     /// The dead letters from before this time are owed such a replay.
     pub replay_owed_before: Option<u64>,
 }

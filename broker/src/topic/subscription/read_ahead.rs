@@ -10,6 +10,7 @@ use ledger::Row;
 use crate::budget::Share;
 use crate::clock::Deadline;
 use crate::storage::{Entries, RowExt};
+use crate::topic::Purpose;
 use crate::topic::content::Content;
 use crate::topic::due::{DueQueue, Key};
 
@@ -25,8 +26,9 @@ const DUE_ENTRIES: usize = 256;
 pub(super) struct ReadAhead {
     payloads: BTreeMap<Position, Bytes>,
     bytes: Share,
-    /// The size of the one read under way.
+    /// The sizes of the reads under way: one for redeliveries, and one for all else.
     reading: Option<Share>,
+    reading_again: Option<Share>,
     last_use: u64,
     /// The last backlog entry that was read, while deliveries keep coming from the disk.
     streamed_through: Option<Position>,
@@ -40,6 +42,7 @@ impl ReadAhead {
             payloads: BTreeMap::new(),
             bytes,
             reading: None,
+            reading_again: None,
             last_use: 0,
             streamed_through: None,
             due_through: Key::default(),
@@ -59,10 +62,25 @@ impl ReadAhead {
         self.bytes.set(self.bytes.bytes() - dropped.map(|(_, payload)| payload.len() as u64).sum::<u64>());
     }
 
-    pub fn finish(&mut self, content: &Content, payloads: impl Iterator<Item = (Position, Bytes)>) {
-        (self.reading, self.last_use) = (None, content.now.steady);
-        self.payloads.extend(payloads);
-        self.bytes.set(self.payloads.values().map(|payload| payload.len() as u64).sum());
+    pub fn finish(&mut self, content: &Content, purpose: Purpose, payloads: Vec<(Position, Bytes)>) {
+        *if purpose == Purpose::Redelivery { &mut self.reading_again } else { &mut self.reading } = None;
+        self.last_use = content.now.steady;
+        for (position, payload) in payloads {
+            let (added, replaced) = (payload.len() as u64, self.payloads.insert(position, payload));
+            self.bytes.set(self.bytes.bytes() + added - replaced.map_or(0, |payload| payload.len() as u64));
+        }
+    }
+
+    /// Starts a read of redeliveries beside the other. `None` if there is no room to hold them.
+    pub fn begin_again(&mut self, content: &Content, returned: &PositionSet) -> Option<Vec<Row>> {
+        if self.reading_again.is_some() {
+            return Some(Vec::new());
+        }
+        let has_room = self.bytes.bytes() < 3 * READ_BYTES && self.bytes.left() > 2 * READ_BYTES;
+        let rows = has_room.then(|| content.page(returned.iter(), DUE_ENTRIES, READ_BYTES / 4))?;
+        let is_cold = content.store().cached(&rows).iter().any(Option::is_none);
+        self.reading_again = Some(is_cold.then(|| share_for(content, &rows))?);
+        Some(rows)
     }
 
     fn clear(&mut self) {
@@ -84,8 +102,7 @@ impl ReadAhead {
     fn begin(&mut self, content: &Content, positions: impl Iterator<Item = Position>, count: usize) -> Vec<Row> {
         let unread = positions.filter(|position| !self.payloads.contains_key(position));
         let rows = content.page(unread, count, READ_BYTES.min(self.bytes.left() / 4));
-        self.reading = (!rows.is_empty()).then(|| content.services.read_ahead.share());
-        self.reading.iter_mut().for_each(|share| share.set(rows.iter().map(|row| row.length() as u64).sum()));
+        self.reading = (!rows.is_empty()).then(|| share_for(content, &rows));
         rows
     }
 
@@ -147,4 +164,10 @@ impl ReadAhead {
         self.due_through = last.or(keys.last()).copied().unwrap_or(first);
         rows
     }
+}
+
+fn share_for(content: &Content, rows: &[Row]) -> Share {
+    let mut share = content.services.read_ahead.share();
+    share.set(rows.iter().map(|row| row.length() as u64).sum());
+    share
 }
