@@ -13,6 +13,7 @@ from traffic import (
     consume,
     crash_once_backlog_is,
     create_subscription,
+    dump,
     exactly,
     numbered,
     numbers,
@@ -32,7 +33,7 @@ def test_after_acknowledging_the_even_ones_exactly_the_odd_come_back(broker, cli
     assert numbers(exactly(consumer, count // 2)) == [*range(1, count, 2)]
 
 
-def test_a_million_acknowledgements_behind_an_open_message_are_kept_as_a_few_ranges(broker):
+def test_a_million_acknowledgements_behind_an_open_message_take_next_to_no_space(broker):
     producer, consumer = RawClient(broker), RawClient(broker)
     producer.create_producer("t")
     consumer.subscribe("t")
@@ -49,8 +50,7 @@ def test_a_million_acknowledgements_behind_an_open_message_are_kept_as_a_few_ran
     broker.crash()
     receipts.join()
     assert [message.data() for message in exactly(subscribe(broker.client(), "t"), 1)] == [b"open"]
-    cursor = broker.call("GET", f"{TOPICS}/t/internalStats")["cursors"]["s"]
-    assert cursor["totalNonContiguousDeletedMessagesRange"] < 100
+    assert 0 < sum(ledger["liveBytes"] for ledger in dump(broker)["ledgers"] if ledger["holds"] == "cursor") < 10_000
 
 
 def test_nothing_comes_back_after_a_crash_on_the_last_receipt(broker, client):

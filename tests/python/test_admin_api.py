@@ -1,9 +1,12 @@
 """Pulsar's admin REST API: its statuses, its bodies and its limits."""
 
+import contextlib
 import json
+import socket
 
 import pytest
 from harness import HTTP, eventually
+from raw_client import RawClient, entry
 from traffic import (
     KIB,
     MIB,
@@ -190,6 +193,19 @@ def test_oversized_names_bodies_and_properties_are_refused_with_a_reason(broker)
             (400, "PUT", S, {"properties": {"a": "x" * MIB}}),
         ],
     )
+
+
+def test_idle_http_connections_cannot_starve_the_log(start_broker):
+    broker = start_broker(wrapper=["prlimit", "--nofile=400"])
+    producer = RawClient(broker)
+    producer.create_producer("t")
+    with contextlib.ExitStack() as idle:
+        for _ in range(450):
+            idle.enter_context(socket.create_connection(("127.0.0.1", broker.http_port)))
+        for _ in range(150):
+            producer.send(entry(bytes(MIB)))
+        RawClient(broker).ping()
+    eventually(lambda: broker.cli("why", check=False).returncode == 0)
 
 
 def test_a_page_on_another_origin_cannot_change_anything(broker):

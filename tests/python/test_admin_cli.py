@@ -143,7 +143,7 @@ def test_a_mistake_is_explained_on_stderr(admin):
         ("namespaces set-backlog-quota public/default -l 2G -p hold", "producer_request_hold"),
         ("namespaces set-message-ttl public/default -ttl -1", "TTL"),
         ("namespaces get-retention public", "tenant/namespace"),
-        ("namespaces get-retention public/missing", "public/missing"),
+        ("namespaces get-retention public/missing", "Namespace does not exist"),
         ("topics stats missing", "missing"),
     ]:
         result = admin(line, check=False)

@@ -1,5 +1,6 @@
 """Disk space comes back by itself, as `du` sees it, and a full disk is survived."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from traffic import (
     MIB,
     TOPICS,
     Sends,
+    assert_keeps_messages_across_a_crash,
     backlog,
     consume,
     create_subscription,
@@ -118,15 +120,30 @@ def test_disk_use_levels_off_under_steady_traffic(broker, client):
 
 
 @pytest.fixture
-def small_volume(tmp_path):
-    """A 1 GiB file system, mounted where only a process of this test has it."""
-    data_dir = tmp_path / "volume"
-    data_dir.mkdir()
-    script = 'mount -t tmpfs -o size=1G volume "$0" && echo mounted && exec cat'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, data_dir]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline() == b"mounted\n", "this test needs user namespaces"
-        yield Path(f"/proc/{holder.pid}/root{data_dir}")
+def move_to_volume(broker, tmp_path):
+    """Restarts the broker on a new file system, mounted where only a process of this test has it."""
+    with contextlib.ExitStack() as holders:
+
+        def move(kind):
+            (tmp_path / kind).mkdir()
+            script = f'mount -t {kind} -o size=1G volume "$0" && echo mounted && exec cat'
+            command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path / kind]
+            holder = holders.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            assert holder.stdout.readline() == b"mounted\n", "this test needs user namespaces"
+            broker.stop()
+            shutil.rmtree(broker.data_dir)
+            broker.data_dir = Path(f"/proc/{holder.pid}/root{tmp_path}/{kind}/data")
+            broker.start()
+
+        yield move
+        broker.drop_clients()
+        broker.kill()
+
+
+def test_without_direct_io_it_says_so_and_is_as_durable(broker, move_to_volume):
+    move_to_volume("ramfs")
+    assert "no O_DIRECT" in broker.log
+    assert_keeps_messages_across_a_crash(broker)
 
 
 def send_until_refused(broker, topic):
@@ -142,17 +159,6 @@ def send_until_refused(broker, topic):
         places.append(wire.place_in(reply[3]))
 
 
-@pytest.fixture
-def cramped(start_broker, small_volume):
-    """A broker on the small volume."""
-    broker = start_broker()
-    broker.stop()
-    shutil.rmtree(broker.data_dir)
-    broker.data_dir = small_volume / "data"
-    broker.start()
-    return broker
-
-
 def can_send(producer):
     try:
         return producer.send(b"fits")
@@ -160,8 +166,8 @@ def can_send(producer):
         return False
 
 
-def test_a_full_disk_refuses_producers_restarts_drains_and_resumes(cramped):
-    broker = cramped
+def test_a_full_disk_refuses_producers_restarts_drains_and_resumes(broker, move_to_volume):
+    move_to_volume("tmpfs")
     for topic in ["t", "doomed"]:
         create_subscription(broker, topic)
     publish(broker.client(), "doomed", [b"x"])
@@ -182,10 +188,10 @@ def test_a_full_disk_refuses_producers_restarts_drains_and_resumes(cramped):
     eventually(lambda: can_send(producer), 60)
 
 
-def test_a_disk_that_something_else_fills_to_the_last_byte_still_drains(cramped, small_volume):
-    broker = cramped
+def test_a_disk_that_something_else_fills_to_the_last_byte_still_drains(broker, move_to_volume):
+    move_to_volume("tmpfs")
     places = fill(broker, "t", 300)
-    subprocess.run(["dd", "if=/dev/zero", f"of={small_volume}/other", "bs=1M"], capture_output=True)
+    subprocess.run(["dd", "if=/dev/zero", f"of={broker.data_dir.parent}/other", "bs=1M"], capture_output=True)
     eventually(lambda: broker.call("GET", "/ebbline/v1/storage")["full"])
     broker.crash()
     for start in range(0, 300, 10):

@@ -110,15 +110,23 @@ def test_junk_after_the_end_of_any_file_does_not_cost_a_message(broker, client):
 
 
 @pytest.fixture
-def sealed(broker, client):
+def sealed(broker):
     """Stops the broker, and gives a sealed segment that holds only messages of `t`."""
     for topic in ["t", "other"]:
         create_subscription(broker, topic)
+    # A start copies the catalogue into a new segment, which keeps it out of the later ones.
+    broker.crash()
+    client = broker.client()
     publish(client, "t", numbered(range(COUNT), SIZE))
     publish(client, "other", numbered(range(3)))
+
+    def last_full_segment():
+        return [segment for segment in dump(broker)["segments"] if segment["liveEntries"] > 30][-1]
+
+    eventually(lambda: last_full_segment()["state"] == "sealed")
     broker.drop_clients()
     broker.stop()
-    return broker.data_dir / [segment for segment in dump(broker)["segments"] if segment["liveEntries"]][1]["file"]
+    return broker.data_dir / last_full_segment()["file"]
 
 
 def cut_in_half(path):

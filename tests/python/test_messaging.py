@@ -115,14 +115,19 @@ def test_unsubscribing_drops_the_backlog_for_good(broker, client):
 
 def test_clients_carry_on_by_themselves_after_an_unload_and_a_restart(broker, client):
     consumer, producer = subscribe(client, "t"), client.create_producer("t")
-    places = []
-    for number, upset in enumerate([lambda: broker.call("PUT", f"{TOPICS}/t/unload"), broker.stop, lambda: None]):
-        places.append(place(producer.send(b"%d" % number)))
+
+    def ledger_of_round_trip(number):
+        sent = producer.send(b"%d" % number)
         assert consume(consumer, 1) == [number]
         await_backlog(broker, "t", 0)
-        if upset() == 0:
-            broker.start()
-    assert places[0][0] < places[1][0] < places[2][0]
+        return sent.ledger_id()
+
+    first = ledger_of_round_trip(0)
+    broker.call("PUT", f"{TOPICS}/t/unload")
+    second = ledger_of_round_trip(1)
+    broker.stop()
+    broker.start()
+    assert first < second < ledger_of_round_trip(2)
 
 
 def test_a_strange_name_stays_a_name(broker, tmp_path):

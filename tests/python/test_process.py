@@ -4,9 +4,8 @@ import signal
 
 import pytest
 from traffic import (
-    KIB,
+    assert_keeps_messages_across_a_crash,
     consume,
-    create_subscription,
     exactly,
     numbered,
     numbers,
@@ -21,13 +20,6 @@ def failed_start(broker, data_dir, port=0, http_port=0):
     assert result.returncode == 1
     [line] = result.stderr.splitlines()
     return line
-
-
-def assert_keeps_messages_across_a_crash(broker):
-    create_subscription(broker, "t")
-    publish(broker.client(), "t", numbered(range(500), 10 * KIB))
-    broker.crash()
-    assert consume(subscribe(broker.client(), "t"), 500) == [*range(500)]
 
 
 def test_a_port_in_use_is_named_with_its_flag(broker, tmp_path):

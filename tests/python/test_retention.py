@@ -98,7 +98,7 @@ def test_the_most_specific_policy_wins_and_removing_it_uncovers_the_next(start_b
 def test_in_the_grace_period_a_late_subscriber_still_gets_the_messages(start_broker):
     broker = start_broker("--reclaim-grace", "2s")
     client, started = broker.client(), time.monotonic()
-    for topic in ["wanted", "unwanted"]:
+    for topic in ["unwanted", "wanted"]:
         publish(client, topic, numbered(range(3)))
     create_subscription(broker, "wanted")
     await_stored(broker, "unwanted", 0)

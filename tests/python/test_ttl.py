@@ -74,10 +74,10 @@ def test_expiry_moves_the_mark_delete_position_from_m5_to_m8(broker, client):
 
 
 def test_an_expired_message_is_not_redelivered(broker, client):
-    set_ttl(broker, 1)
     consumer = subscribe(client, "t", negative_ack_redelivery_delay_ms=10)
     publish(client, "t", numbered(range(2)))
     first, _ = receive(consumer, 2)
+    set_ttl(broker, 1)
     time.sleep(1)
     consumer.negative_acknowledge(first)
     consumer.redeliver_unacknowledged_messages()

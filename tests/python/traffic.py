@@ -121,6 +121,13 @@ def crash_once_backlog_is(broker, topic, count):
     assert backlog(broker, topic) == count
 
 
+def assert_keeps_messages_across_a_crash(broker):
+    create_subscription(broker, "t")
+    publish(broker.client(), "t", numbered(range(500), 10 * KIB))
+    broker.crash()
+    assert consume(subscribe(broker.client(), "t"), 500) == [*range(500)]
+
+
 def sleep_until(moment):
     time.sleep(max(0, moment - time.monotonic()))
 
