@@ -210,3 +210,16 @@ def test_unload_reconnect(broker, client):
         eventually(lambda: backlog(broker) == 0)
         broker.call("PUT", f"{TOPICS}/t/unload")
     eventually(consumer.is_connected)
+
+
+def test_clients_carry_on_after_the_broker_restarts(broker, client):
+    consumer, reader = client.subscribe("t", "s"), client.create_reader("t", pulsar.MessageId.earliest)
+    producer = client.create_producer("t", access_mode=pulsar.ProducerAccessMode.Exclusive)
+    send(producer, ["before"])
+    acknowledge(consumer, receive(consumer, 1))
+    assert reader.read_next(15_000).data() == b"before"
+    eventually(lambda: backlog(broker) == 0)
+    broker.stop()
+    broker.start()
+    send(producer, ["after"])
+    assert texts([consumer.receive(15_000), reader.read_next(15_000)]) == ["after", "after"]

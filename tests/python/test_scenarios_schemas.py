@@ -41,12 +41,12 @@ class Everything(Record):
     _avro_namespace = "shop"
     flag = schema.Boolean(required_default=True)
     count = schema.Integer(default=5, required_default=True)
-    ratio = schema.Double(required=True, required_default=True)
+    ratio = schema.Double(default=1.5, required=True, required_default=True)
     small = schema.Float(required_default=True)
     text = schema.String(default="hello", required_default=True)
     color = schema.CustomEnum(Color, required_default=True)
     inner = Inner(required_default=True)
-    again = Inner(required=True, required_default=True)
+    again = Inner(required=True)
     many = schema.Array(Inner(), required_default=True)
     named = schema.Map(schema.Array(schema.String()), required_default=True)
 

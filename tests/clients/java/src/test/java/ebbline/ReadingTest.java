@@ -2,6 +2,7 @@ package ebbline;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import java.util.ArrayList;
 import java.util.List;
@@ -10,6 +11,7 @@ import java.util.concurrent.TimeUnit;
 import org.apache.pulsar.client.api.CompressionType;
 import org.apache.pulsar.client.api.MessageId;
 import org.apache.pulsar.client.api.MessageIdAdv;
+import org.apache.pulsar.client.api.PulsarClientException;
 import org.apache.pulsar.client.api.Range;
 import org.apache.pulsar.client.api.Schema;
 import org.apache.pulsar.client.api.SubscriptionType;
@@ -187,5 +189,27 @@ class ReadingTest extends Scenario {
         assertEquals(5, readAll(readerAt(MessageId.earliest).create()).size());
         send(producer, List.of("later"));
         assertEquals(List.of("later"), readAll(reader));
+    }
+
+    @Test
+    void compactionKeepsAChunkedMessageWhole() throws Exception {
+        var producer = producer().enableChunking(true).chunkMaxMessageSize(100).create();
+        for (var value : List.of("a1", "b1", "a2")) {
+            producer.newMessage().key(value.substring(0, 1)).value(value.repeat(200)).send();
+        }
+        compact();
+        assertEquals(List.of("b1".repeat(200), "a2".repeat(200)),
+            readAll(readerAt(MessageId.earliest).readCompacted(true).create()));
+    }
+
+    @Test
+    void aNamedReaderLeavesNoPositionBehind() throws Exception {
+        var ids = publish(5);
+        var builder = readerAt(MessageId.earliest).subscriptionName("r");
+        try (var reader = builder.create()) {
+            reader.seek(ids.get(2));
+            assertThrows(PulsarClientException.ConsumerBusyException.class, builder::create);
+        }
+        assertEquals(numbers(0, 5), readAll(builder.create()));
     }
 }

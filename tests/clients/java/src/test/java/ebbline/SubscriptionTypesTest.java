@@ -131,4 +131,13 @@ class SubscriptionTypesTest extends Scenario {
         consumer(SubscriptionType.Shared).subscribe().unsubscribe(true);
         eventually(() -> subscriptionStats() == null || backlog() == 0);
     }
+
+    @Test
+    void failoverPrefersPriorityToName() throws Exception {
+        admin.topics().createPartitionedTopic(topic, 2);
+        consumer(SubscriptionType.Failover).consumerName("a").priorityLevel(1).subscribe();
+        var preferred = consumer(SubscriptionType.Failover).consumerName("b").priorityLevel(0).subscribe();
+        publish(4);
+        assertEquals(numbers(0, 4), sorted(receive(preferred, 4)));
+    }
 }
