@@ -56,6 +56,13 @@ def counts(messages):
     return [message.redelivery_count() for message in messages]
 
 
+def restart(broker):
+    """A clean restart, which unlike a crash keeps the very latest acknowledgements."""
+    assert broker.stop() == 0
+    broker.drop_clients()
+    broker.start()
+
+
 def topic_names(broker):
     return sorted(name.removeprefix(PREFIX) for name in broker.call("GET", ADMIN))
 

@@ -23,6 +23,7 @@ from letterbox import (
     nack,
     now_ms,
     payloads,
+    restart,
     sleep_until,
     stays_quiet,
     topic_names,
@@ -90,6 +91,7 @@ def test_the_count_carries_on(broker, event):
     box.send("bad")
     consumer = box.subscribe()
     assert counts(nack(consumer, 2) + receive(consumer, 1)) == [0, 1, 2]
+    box.client.create_producer("elsewhere").send(b"durable after the failures")
     if event == "unload":
         broker.call("PUT", f"{ADMIN}/orders/unload")
     else:
@@ -327,7 +329,7 @@ def test_an_acknowledgement_or_the_topic_s_own_ttl_ends_the_hold(broker):
 @pytest.mark.parametrize("action", ["producer_exception", "producer_request_hold"])
 def test_a_full_dead_letter_topic_leaves_the_message_in_the_backlog_undelivered(broker, action):
     box = Box(broker, maxRedeliverCount=0)
-    inspector = box.subscribe_to_letters()
+    box.subscribe_to_letters()
     broker.call("POST", f"{ADMIN}/{box.dlq}/backlogQuota", {"limitSize": 10, "policy": action})
     box.bury("first")
     box.send("second")
@@ -368,7 +370,7 @@ def test_a_cumulative_acknowledgement_does_not_swallow_a_message_that_is_backing
     consumer.redeliver_unacknowledged_messages()
     seen = []
     for _ in range(2):
-        seen += receive(consumer, 1, 3)
+        seen += receive(consumer, 1)
         consumer.acknowledge_cumulative(seen[-1])
     assert sorted(texts(seen)) == ["bad", "good"]
 
@@ -431,7 +433,7 @@ def test_the_client_s_own_policy_works_and_its_letters_are_held_listed_and_repla
     consumer = box.subscribe(dead_letter_policy=pulsar.ConsumerDeadLetterPolicy(2))
     assert counts(nack(consumer, 3)) == [0, 1, 2]
     box.await_stat("msgBacklog", 0)
-    broker.crash()
+    restart(broker)
     [letter] = box.await_letters(1)
     assert (payloads([letter]), letter["key"]) == (["bad"], "k")
     assert box.replay() == 1

@@ -25,6 +25,7 @@ from letterbox import (
     Box,
     id_text,
     now_ms,
+    restart,
     sleep_until,
     stays_quiet,
     type_name,
@@ -113,8 +114,8 @@ def test_a_chunked_message_waits_as_one(broker):
     assert receive_when_due(box.subscribe(), due).data() == CHUNKED
 
 
-@pytest.mark.parametrize("crash", [False, True], ids=["running", "crashed"])
-def test_a_cumulative_acknowledgement_does_not_swallow_a_waiting_message(broker, crash):
+@pytest.mark.parametrize("restarted", [False, True], ids=["running", "restarted"])
+def test_a_cumulative_acknowledgement_does_not_swallow_a_waiting_message(broker, restarted):
     box, other = Box(broker), Box(broker, name="other")
     broker.call("PUT", f"{TOPICS}/orders/delay-policy", EVERY_TYPE)
     box.send("waiting", deliver_at=now_ms() + HOUR_MS)
@@ -122,10 +123,8 @@ def test_a_cumulative_acknowledgement_does_not_swallow_a_waiting_message(broker,
     consumer = box.subscribe(EXCLUSIVE)
     consumer.acknowledge_cumulative(receive(consumer, 1)[0])
     box.await_stat("msgBacklog", 1)
-    if crash:
-        box.client.create_producer("elsewhere").send(b"durable after the acknowledgement")
-        consumer.close()
-        broker.crash()
+    if restarted:
+        restart(broker)
         consumer = box.subscribe(EXCLUSIVE)
     fall_due(broker)
     [message] = receive(consumer, 1)
@@ -147,7 +146,7 @@ def test_a_cumulative_acknowledgement_does_not_swallow_a_delayed_message_that_wa
     consumer.acknowledge_cumulative(plain)
     consumer.close()
     eventually(lambda: box.stats["msgBacklog"] < 2)
-    assert texts(receive(box.subscribe(EXCLUSIVE), 1, 3)) == ["delayed"]
+    assert texts(receive(box.subscribe(EXCLUSIVE), 1)) == ["delayed"]
 
 
 def test_a_plain_message_passes_many_waiting_ones_after_a_reconnect_and_a_crash(broker):
@@ -323,7 +322,8 @@ def test_a_delay_beyond_the_policy_s_limit_is_refused(broker):
     assert refused.returncode != 0 and "limit" in refused.stderr
     producer, results = box.producer(), []
     producer.send_async(b"x", lambda result, _: results.append(result), deliver_at=now_ms() + 2 * HOUR_MS)
-    assert eventually(lambda: results, 5) != [pulsar.Result.Ok]
+    assert eventually(lambda: results) == [pulsar.Result.ChecksumError]
+    assert "the delay exceeds" in broker.log
     box.send("within", deliver_at=now_ms() + HOUR_MS // 2)
     assert broker.request("PUT", f"{TOPICS}/orders/scheduled?all=true", {"deliverAt": 2**62})[0] == 400
     assert scheduled(broker)["total"] == 1

@@ -6,7 +6,7 @@ import sys
 import pulsar
 import pytest
 from harness import eventually, receive
-from letterbox import ADMIN, Box, counts, payloads
+from letterbox import ADMIN, Box, counts, payloads, restart
 
 DIED = 9
 WORKER = f"""
@@ -64,11 +64,15 @@ def test_only_the_message_that_kills_the_process_is_dead_lettered(broker, kind, 
     assert {letter["reason"] for letter in letters} == {"consumer-crash"}
 
 
-def test_the_messages_batched_with_a_poison_one_are_spared(broker):
-    box, work = Box(broker, maxRedeliverCount=1), ["0", "1", "poison", "3", "4"]
-    box.send_batch(work)
-    handled = work_until_done(box, "Shared")
-    assert (handled, payloads(box.page()["messages"])) == (set(work) - {"poison"}, ["poison"])
+def test_the_rest_of_a_partly_acknowledged_batch_is_spared(broker):
+    box = Box(broker, maxRedeliverCount=1)
+    box.send_batch(["0", "poison", "2", "3"])
+    consumer = box.subscribe(batch_index_ack_enabled=True)
+    consumer.acknowledge(receive(consumer, 1)[0])
+    box.await_stat("msgBacklog", 3)
+    consumer.close()
+    assert work_until_done(box, "Shared") == {"2", "3"}
+    assert payloads(box.await_letters(1)) == ["poison"]
 
 
 def test_a_refused_send_on_the_same_connection_is_not_the_fault_of_a_held_message(broker):
@@ -111,9 +115,7 @@ def test_these_charge_nothing(broker, event):
     elif event == "broker crash":
         broker.crash()
     elif event == "broker stop":
-        assert broker.stop() == 0
-        broker.drop_clients()
-        broker.start()
+        restart(broker)
     else:
         drop(box)
     assert counts(receive(box.subscribe(), 1)) == [0]

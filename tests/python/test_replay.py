@@ -68,14 +68,14 @@ def test_partitions_share_one_topic_and_letters_return_to_their_own(broker):
     assert {m.data().decode(): m.topic_name() for m in receive(consumer, 3)} == expected
 
 
-def test_a_partition_s_path_takes_only_that_partition_s_letters_or_is_refused(broker):
+def test_a_partition_s_path_is_refused_rather_than_taking_every_partition_s_letters(broker):
     box = Box(broker, partitions=2, maxRedeliverCount=0)
     for n in range(2):
         box.client.create_producer(f"orders-partition-{n}").send(str(n).encode())
     nack(box.subscribe(), 2)
     box.await_letters(2)
-    broker.request("POST", f"{TOPICS}/orders-partition-0/subscriptions/billing/dead-letters/discard")
-    assert "1" in payloads(box.page()["messages"])
+    assert broker.request("POST", f"{TOPICS}/orders-partition-0/subscriptions/billing/dead-letters/discard")[0] == 400
+    assert box.total == 2
 
 
 def test_a_client_library_s_letters_return_to_their_partition(broker):
@@ -314,4 +314,4 @@ def test_rolling_back_to_the_version_that_worked_replays(broker):
     nack(broken)
     box.await_letters(1)
     broken.close()
-    assert texts(receive(box.subscribe(properties={"version": "1"}), 1, 3)) == ["bad"]
+    assert texts(receive(box.subscribe(properties={"version": "1"}), 1)) == ["bad"]

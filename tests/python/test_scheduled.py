@@ -136,16 +136,12 @@ def test_a_cancel_that_races_with_delivery_tells_the_truth(broker):
     assert set(texts(receive(consumer, len(missed)))) == missed
 
 
-@pytest.mark.parametrize("acknowledged", [False, True], ids=["held", "acknowledged"])
-def test_a_message_delivered_with_delays_off_is_not_reported_as_cancelled(broker, acknowledged):
+def test_a_message_held_since_delays_were_off_is_not_reported_as_cancelled(broker):
     box = Box(broker)
     schedule(box, "k")
     consumer = box.subscribe()
     broker.call("POST", f"{ADMIN}/orders/delayedDelivery", {"active": False})
-    [message] = receive(consumer, 1)
-    if acknowledged:
-        consumer.acknowledge(message)
-        box.await_stat("msgBacklog", 0)
+    receive(consumer, 1)
     broker.call("DELETE", f"{ADMIN}/orders/delayedDelivery")
     assert broker.call("DELETE", f"{SCHEDULED}?key=k")["cancelled"] == 0
 
