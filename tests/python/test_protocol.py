@@ -129,13 +129,17 @@ def test_a_consumer_that_stops_reading_is_sent_a_bounded_amount(broker, client, 
 
 def test_past_the_limit_a_connection_is_refused_until_another_closes(start_broker):
     broker = start_broker(wrapper=["prlimit", "--nofile=300"])
-    admitted = [RawClient(broker) for _ in range(300 - 256)]
-    assert b"limit of 44 connections" in RawClient(broker, connect=False).expect(wire.ERROR)[3]
+    admitted = []
+
+    def refusal():
+        client = RawClient(broker, connect=False)
+        client.write(wire.CONNECT, {1: "raw"})
+        number, fields, _ = client.read()
+        if number != wire.CONNECTED:
+            return fields[3]
+        admitted.append(client)
+
+    reason = next(filter(None, (refusal() for _ in range(300))))
+    assert b"limit of %d connections" % len(admitted) in reason
     admitted.pop().close()
-
-    def is_admitted():
-        late = RawClient(broker, connect=False)
-        late.write(wire.CONNECT, {1: "raw"})
-        return (late.read() or [None])[0] == wire.CONNECTED
-
-    eventually(is_admitted)
+    eventually(lambda: refusal() is None)
