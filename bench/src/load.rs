@@ -59,7 +59,7 @@ pub async fn publish(
     pace: Pace,
     mut next: impl FnMut(u64, Instant) -> Option<Bytes>,
 ) -> anyhow::Result<Latency> {
-    let mut connection = Connection::connect(url).await?;
+    let mut connection = Connection::connect(url, &Default::default()).await?;
     for (id, topic) in (0..).zip(topics) {
         connection.create_producer(topic, id, None).await?;
     }
@@ -133,7 +133,7 @@ impl Consumers {
         subscription: &str,
         kind: SubscriptionType,
     ) -> anyhow::Result<Consumers> {
-        let mut connection = Connection::connect(url).await?;
+        let mut connection = Connection::connect(url, &Default::default()).await?;
         for (id, topic) in (0..).zip(topics) {
             connection.subscribe(topic, subscription, kind, id).await?;
             connection.flow(id, PERMITS);

@@ -54,7 +54,7 @@ impl Broker {
                     child,
                     data_dir: data_dir.into(),
                     url: url.into(),
-                    admin: AdminClient::new(admin_url),
+                    admin: AdminClient::new(admin_url, &Default::default())?,
                 });
             }
             said = line;

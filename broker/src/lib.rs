@@ -12,6 +12,10 @@ pub mod refusal;
 mod units;
 pub mod wire;
 
+pub mod auth;
+pub mod site;
+mod tls;
+
 mod outbox;
 mod peer;
 pub mod policy;

@@ -1,7 +1,7 @@
 //! A connected client, as topics see it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use crate::outbox::Outbox;
 use crate::wire::ServerError;
@@ -13,8 +13,12 @@ pub struct Peer {
 }
 
 impl Peer {
+    pub fn is_go(&self) -> bool {
+        self.client_version.starts_with("Pulsar Go") || self.client_version.starts_with("Pulsar-Go")
+    }
+
     fn is_cpp_or_go(&self) -> bool {
-        ["Pulsar-CPP", "Pulsar Go", "Pulsar-Go"].iter().any(|prefix| self.client_version.starts_with(prefix))
+        self.client_version.starts_with("Pulsar-CPP") || self.is_go()
     }
 
     /// The C++ and Go clients drop the connection when told that a topic has ended.
@@ -45,11 +49,13 @@ pub struct Link {
     /// The broker's number for it, unique among all.
     pub key: u64,
     closed: AtomicBool,
+    /// The sequence id of the first send that was neither stored nor refused.
+    pub first_dropped: OnceLock<u64>,
 }
 
 impl Link {
     pub fn new(peer: &Arc<Peer>, id: u64, key: u64) -> Arc<Link> {
-        Arc::new(Link { peer: peer.clone(), id, key, closed: AtomicBool::new(false) })
+        Arc::new(Link { peer: peer.clone(), id, key, closed: AtomicBool::new(false), first_dropped: OnceLock::new() })
     }
 
     /// Tells the connection that the topic has let go of it.

@@ -48,6 +48,9 @@ policies! {
     schema_compatibility: Compatibility,
     schema_required: bool,
     schema_auto_update: bool,
+    inactive_topics: InactiveTopics,
+    /// Kept only to be read back: sequence ids are stored with every write.
+    deduplication_snapshot_seconds: i32,
 }
 
 /// A limit for which 0 and unset mean none.
@@ -63,6 +66,11 @@ impl Policies {
             ttl_seconds: Some(0),
             delayed_delivery: Some(DelayedDelivery::default()),
             deduplication: Some(false),
+            subscription_expiration_minutes: Some(0),
+            compaction_threshold_bytes: Some(0),
+            producers_per_topic: Some(0),
+            consumers_per_topic: Some(0),
+            consumers_per_subscription: Some(0),
             unacknowledged_per_consumer: Some(50_000),
             unacknowledged_per_subscription: Some(200_000),
             topic_creation: Some(TopicCreation::default()),
@@ -111,6 +119,11 @@ impl Policies {
             return Err(Refusal::precondition(format!(
                 "partitioned topics need a defaultNumPartitions from 1 to {PARTITIONS_MAX}"
             )));
+        }
+        if self.inactive_topics.as_ref().is_some_and(|policy| policy.delete_while_inactive) {
+            return Err(Refusal::unsupported(
+                "deleting inactive topics is not supported by Ebbline; an idle topic costs nothing",
+            ));
         }
         self.dead_letter.as_ref().map_or(Ok(()), DeadLetterPolicy::check)
     }
@@ -224,6 +237,15 @@ impl Default for DelayedDelivery {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct DelayPolicy {
     pub all_subscription_types: bool,
+}
+
+/// Accepted only where it turns deletion off, which is all that Ebbline does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct InactiveTopics {
+    inactive_topic_delete_mode: Option<String>,
+    max_inactive_duration_seconds: i32,
+    delete_while_inactive: bool,
 }
 
 pub const PARTITIONS_MAX: u32 = 10_000;
@@ -369,7 +391,12 @@ impl DeadLetterPolicy {
     fn check(&self) -> Result<()> {
         let sample = TopicName::new("sample/sample".parse()?, true, "TOPIC")?;
         self.target(&sample, "SUBSCRIPTION").map_err(|refusal| Refusal::invalid(format!("topic: {refusal}")))?;
+        let is_misspelt =
+            |name: &String| name.replace("{topic}", "").replace("{subscription}", "").contains(['{', '}']);
         let problem = match self.backoff {
+            _ if self.topic.as_ref().is_some_and(is_misspelt) => {
+                "topic: the only placeholders are {topic} and {subscription}"
+            }
             Some(backoff) if backoff.min_ms > backoff.max_ms => "backoff: minMs is above maxMs",
             Some(backoff) if !(1.0..=1000.0).contains(&backoff.multiplier) => {
                 "backoff: the multiplier is from 1 to 1000"

@@ -24,7 +24,8 @@ macro_rules! refusals {
 
 refusals! {
     invalid: NotAllowed, 400;
-    forbidden: NotAllowed, 403;
+    unauthenticated: Authentication, 401;
+    forbidden: Authorization, 403;
     not_found: TopicNotFound, 404;
     no_subscription: SubscriptionNotFound, 404;
     unsupported: NotAllowed, 405;

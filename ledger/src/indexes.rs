@@ -28,7 +28,7 @@ pub(crate) enum Loaded {
 }
 
 pub(crate) struct Indexes {
-    mapper: Mapper,
+    pub mapper: Mapper,
     loaded: Mutex<LruCache<SegmentId, Loaded>>,
 }
 

@@ -108,7 +108,7 @@ pub fn read_lone_file(path: &Path) -> Result<LoneFile, Error> {
                 }
             }
         }
-        FileName::Cold(_) | FileName::Lock | FileName::Reserve => {}
+        FileName::Cold(_) | FileName::Lock | FileName::Reserve | FileName::Backup => {}
     }
     Ok(lone)
 }

@@ -71,7 +71,7 @@ impl From<ExtentRecord> for Extent {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Segment {
     pub record: SegmentRecord,
     pub live: Size,
@@ -105,7 +105,7 @@ impl Segment {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {
     pub extents: BTreeMap<Position, Extent>,
     pub segments: BTreeMap<SegmentId, Segment>,

@@ -29,12 +29,16 @@
 //! ```
 #![warn(missing_docs)]
 
+mod backup;
 mod batch;
 mod cache;
 pub mod disk;
 mod engine;
 mod error;
 mod format;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod indexes;
 pub mod inspect;
 mod layout;
@@ -46,6 +50,7 @@ mod shared;
 mod store;
 mod types;
 
+pub use backup::{Backup, BackupReader};
 pub use batch::Batch;
 pub use error::{Damage, Error, ReadError};
 pub use log::{Log, Rollover};

@@ -36,6 +36,8 @@ pub struct Options {
     pub io_uring: bool,
     /// Fixes the store's random choices, for a repeatable simulation.
     pub seed: Option<u64>,
+    /// The epoch and the first ledger id of a new store.
+    pub(crate) first_ids: (u64, u64),
 }
 
 impl Default for Options {
@@ -48,6 +50,7 @@ impl Default for Options {
             sorted_tags: Vec::new(),
             io_uring: true,
             seed: None,
+            first_ids: (0, 1),
         }
     }
 }

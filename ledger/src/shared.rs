@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::cache::TailCache;
-use crate::disk::{Buffer, Disk};
+use crate::disk::{Buffer, Mapper};
 use crate::format::FileName;
 use crate::indexes::Indexes;
 use crate::layout::Layout;
@@ -54,6 +54,10 @@ pub(crate) struct Shared {
     pub io_path: String,
     pub epoch: u64,
     pub layout: RwLock<Layout>,
+    /// Held while a frame is applied to the layout, which takes several steps.
+    pub applying: Mutex<()>,
+    /// While any backup is under way, no bytes are freed.
+    pub backups: AtomicUsize,
     pub indexes: Indexes,
     pub cache: RwLock<TailCache>,
     pub queue: Mutex<Queue>,
@@ -78,14 +82,22 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub fn new(disk: &dyn Disk, options: Options, layout: Layout, epoch: u64) -> (Shared, mpsc::Receiver<ReadJob>) {
+    pub fn new(
+        mapper: Mapper,
+        io_path: String,
+        options: Options,
+        layout: Layout,
+        epoch: u64,
+    ) -> (Shared, mpsc::Receiver<ReadJob>) {
         let (reads, read_jobs) = mpsc::channel(READS_QUEUED_MAX);
         let shared = Shared {
             options,
-            io_path: disk.describe(),
+            io_path,
             epoch,
             layout: RwLock::new(layout),
-            indexes: Indexes::new(disk.mapper()),
+            indexes: Indexes::new(mapper),
+            applying: Mutex::default(),
+            backups: AtomicUsize::new(0),
             cache: RwLock::default(),
             queue: Mutex::default(),
             queue_changed: Notify::new(),
@@ -102,6 +114,18 @@ impl Shared {
             outcome: OnceLock::new(),
         };
         (shared, read_jobs)
+    }
+
+    /// A copy that reads through the same engine, and that later frames do not change.
+    pub fn freeze(&self) -> Shared {
+        let layout = (self.applying.lock(), self.layout.read().clone()).1;
+        let (frozen, _) =
+            Shared::new(self.indexes.mapper.clone(), self.io_path.clone(), self.options.clone(), layout, self.epoch);
+        Shared { reads: self.reads.clone(), ..frozen }
+    }
+
+    pub fn is_backing_up(&self) -> bool {
+        self.backups.load(std::sync::atomic::Ordering::SeqCst) > 0
     }
 
     pub fn close(&self) {

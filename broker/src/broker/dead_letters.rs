@@ -103,7 +103,7 @@ impl Broker {
                 }
             };
             let mut arrivals = Vec::new();
-            for (index, mut message) in letter_format::open_messages(entry, outgoing.open.as_ref(), 8 * bytes_max) {
+            for (index, mut message) in self.open_messages(entry, outgoing.open.as_ref()) {
                 match outgoing.death {
                     Some((reason, redelivery_count)) => {
                         let death = Death { topic: &source.name, subscription, reason, redelivery_count, time };

@@ -2,6 +2,7 @@
 
 use cursor::Position;
 
+use super::Broker;
 use crate::name::TopicName;
 use crate::storage::RowExt;
 use crate::storage::tags::{self, REPLAYS_PROPERTY};
@@ -23,13 +24,17 @@ pub fn id_text(position: Position, index: Option<u32>) -> String {
     index.map_or_else(|| position.to_string(), |index| format!("{position}:{index}"))
 }
 
-/// The unacknowledged messages of an entry, or the entry itself if it cannot be opened or its
-/// messages, each with metadata of its own, would take more than `bytes_max`.
-pub fn open_messages(entry: Entry, open: Option<&cursor::AckSet>, bytes_max: usize) -> Vec<(Option<u32>, Entry)> {
-    let mut messages = entry.clone().into_messages();
-    messages.retain(|(index, _)| open.zip(*index).is_none_or(|(open, index)| open.contains(index)));
-    let bytes = messages.iter().map(|(_, message)| weight(message)).sum::<usize>();
-    if bytes > bytes_max && entry.metadata.batch_size.is_some() { vec![(None, entry)] } else { messages }
+impl Broker {
+    /// The unacknowledged messages of an entry. It stays as it is if it cannot be opened, if a
+    /// message unpacks to more than consumers take, or if all together would not fit one commit.
+    pub(super) fn open_messages(&self, entry: Entry, open: Option<&cursor::AckSet>) -> Vec<(Option<u32>, Entry)> {
+        let mut messages = entry.clone().into_messages();
+        messages.retain(|(index, _)| open.zip(*index).is_none_or(|(open, index)| open.contains(index)));
+        let is_oversized =
+            messages.iter().any(|(_, message)| message.payload.len() > self.services.settings.message_bytes_max);
+        let bytes = messages.iter().map(|(_, message)| weight(message)).sum::<usize>();
+        if is_oversized || bytes > 8 * self.transfer_bytes() { vec![(None, entry)] } else { messages }
+    }
 }
 
 /// The most that a message takes in a batch of the store once it is a letter.

@@ -7,6 +7,7 @@ mod dead_letters;
 mod letter_format;
 mod namespaces;
 mod orphans;
+mod permissions;
 mod policies;
 mod replay;
 mod schema_rules;
@@ -31,6 +32,7 @@ use crate::storage::writer::Writer;
 use crate::topic::{Services, Settings, SubscriptionRecord, TopicHandle, TopicRecord};
 pub use namespaces::{CLUSTER, NamespaceRecord, TenantRecord};
 pub use orphans::{adopt_orphans, orphan_name};
+pub use permissions::{ANY_ACTION, Action};
 pub use policies::Scope;
 pub use replay::{Letter, LetterFilter, LetterId};
 pub use schemas::{SchemaRecord, version_bytes};
@@ -58,6 +60,8 @@ pub struct Broker {
     letter_topics: RwLock<BTreeMap<u64, Arc<TopicHandle>>>,
     /// Held while names, policies or schemas change, so that a check still holds when acted on.
     structure: Mutex<()>,
+    /// Signalled when a topic is created or deleted.
+    topic_changes: tokio::sync::watch::Sender<()>,
 }
 
 impl Broker {
@@ -77,13 +81,14 @@ impl Broker {
             [Catalogue::check::<TopicRecord>, Catalogue::check::<SubscriptionRecord>, Catalogue::check::<Policies>];
         checks.iter().try_for_each(|check| check(&catalogue)).map_err(OpenError::Record)?;
         let (services, chores) = Services::new(store, clock, catalogue, settings);
-        let (topics, letter_topics, structure) = Default::default();
+        let (topics, letter_topics, structure, topic_changes) = Default::default();
         let broker = Arc::new(Broker {
             services,
             defaults: defaults.or(&Policies::built_in()),
             topics,
             letter_topics,
             structure,
+            topic_changes,
         });
         let services = &broker.services;
         if services.catalogue.is_empty() {
@@ -135,6 +140,7 @@ impl Broker {
     /// Saves every cursor and closes the store. No consumer is charged for what it holds.
     pub async fn stop(&self) -> Result<(), ledger::Error> {
         self.all_topics().iter().for_each(|handle| handle.with(|topic| topic.stop()));
+        self.catalogue().keep_second_copy();
         self.store().close().await
     }
 

@@ -1,11 +1,11 @@
 //! Tenants and their namespaces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Broker;
 use super::policies::Scope;
+use super::{Action, Broker};
 use crate::name::{Namespace, check_plain, check_properties};
 use crate::policy::Policies;
 use crate::refusal::{Refusal, Result};
@@ -35,6 +35,8 @@ impl Record for TenantRecord {
 #[serde(default)]
 pub struct NamespaceRecord {
     pub properties: BTreeMap<String, String>,
+    /// What each role has been granted.
+    pub permissions: BTreeMap<String, BTreeSet<Action>>,
 }
 
 impl Record for NamespaceRecord {
@@ -68,8 +70,14 @@ impl Broker {
         match self.tenant(name) {
             Ok(_) if is_new => return Err(Refusal::conflict(format!("Tenant {name:?} already exists"))),
             Err(missing) if !is_new => return Err(missing),
-            _ => self.catalogue().put(name, record),
-        };
+            old => {
+                self.catalogue().put(name, record);
+                // A former admin's clients have to connect, and ask, again.
+                if old.is_ok_and(|old| old.admin_roles.iter().any(|role| !record.admin_roles.contains(role))) {
+                    self.namespaces(name)?.iter().for_each(|namespace| self.unload_namespace(namespace));
+                }
+            }
+        }
         Ok(())
     }
 

@@ -138,7 +138,7 @@ impl Broker {
                 Err(ReadError::Released | ReadError::Corrupt(_)) => continue,
                 payload => Entry::parse(payload?).map_err(Refusal::storage)?,
             };
-            for (index, message) in letter_format::open_messages(entry, open.as_ref(), 8 * bytes_max) {
+            for (index, message) in self.open_messages(entry, open.as_ref()) {
                 bytes += letter_format::weight(&message);
                 letters.push(Letter { id: LetterId(row.at(), index), message });
             }
@@ -172,7 +172,13 @@ impl Broker {
                 letters.retain(|letter| Some(letter.id) > after && !letter.is_later_chunk());
                 (count, bytes) = (
                     count + letters.len(),
-                    bytes + letters.iter().map(|letter| letter.message.payload.len()).sum::<usize>(),
+                    bytes
+                        + letters
+                            .iter()
+                            .map(|letter| {
+                                letter.message.payload.len().max(letter.message.metadata.uncompressed_size() as usize)
+                            })
+                            .sum::<usize>(),
                 );
                 listed.extend(letters);
             }

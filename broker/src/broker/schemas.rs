@@ -16,6 +16,8 @@ use crate::wire::commands::{self, KeyValue};
 
 const SCHEMA_BYTES_MAX: usize = 1 << 20;
 const VERSIONS_MAX: usize = 1000;
+/// Stands in for the last version after a deletion: clients cache versions, so none is used twice.
+const DELETED: &str = "DELETED";
 /// By the number that each has on the wire.
 const TYPE_NAMES: &str = "NONE STRING JSON PROTOBUF AVRO BOOLEAN INT8 INT16 INT32 INT64 FLOAT DOUBLE DATE TIME TIMESTAMP KEY_VALUE \
                           INSTANT LOCAL_DATE LOCAL_TIME LOCAL_DATE_TIME PROTOBUF_NATIVE AUTO_CONSUME EXTERNAL";
@@ -84,16 +86,25 @@ fn key(topic: &TopicName, version: u64) -> String {
 }
 
 impl Broker {
-    /// Oldest first.
-    pub fn schemas(&self, topic: &TopicName) -> Vec<(u64, SchemaRecord)> {
+    /// Oldest first, with the mark that a deletion leaves.
+    fn schema_records(&self, topic: &TopicName) -> Vec<(u64, SchemaRecord)> {
         let records = self.catalogue().list::<SchemaRecord>(Scope::Topic(topic.parent()));
         records.into_iter().filter_map(|(version, record)| Some((version.parse().ok()?, record))).collect()
+    }
+
+    /// Oldest first.
+    pub fn schemas(&self, topic: &TopicName) -> Vec<(u64, SchemaRecord)> {
+        self.schema_records(topic).into_iter().filter(|(_, record)| record.kind != DELETED).collect()
     }
 
     /// The given version, or the latest.
     pub fn schema(&self, topic: &TopicName, version: Option<u64>) -> Result<(u64, SchemaRecord)> {
         let found = match version {
-            Some(version) => self.catalogue().get(key(topic, version)).map(|record| (version, record)),
+            Some(version) => self
+                .catalogue()
+                .get::<SchemaRecord>(key(topic, version))
+                .filter(|record| record.kind != DELETED)
+                .map(|record| (version, record)),
             None => self.schemas(topic).pop(),
         };
         found.ok_or_else(|| Refusal::not_found(format!("Schema not found for {topic}")))
@@ -127,15 +138,16 @@ impl Broker {
             return Ok(version);
         }
         self.check_schema(topic, &schema, strategy)?;
-        let version = self.schemas(topic).len();
-        if version >= VERSIONS_MAX {
+        let records = self.schema_records(topic);
+        let version = records.last().map_or(0, |(last, _)| last + 1);
+        if records.len() >= VERSIONS_MAX {
             return Err(Refusal::incompatible_schema(format!(
                 "{topic} has reached the limit of {VERSIONS_MAX} schema versions"
             )));
         }
         self.catalogue()
-            .put(key(topic, version as u64), &SchemaRecord { timestamp: self.services.clock.now().wall, ..schema });
-        Ok(version as u64)
+            .put(key(topic, version), &SchemaRecord { timestamp: self.services.clock.now().wall, ..schema });
+        Ok(version)
     }
 
     /// The version that a producer is to put on its messages; empty if it has no schema.
@@ -169,13 +181,15 @@ impl Broker {
     /// Returns the version that was the latest.
     pub fn delete_schemas(&self, topic: &TopicName) -> Result<u64> {
         let _structure = self.structure.lock();
-        let (latest, _) = self.schema(topic, None)?;
-        self.catalogue().commit(self.without_schemas(Changes::default(), &topic.parent()));
+        let (latest, record) = self.schema(topic, None)?;
+        let mark = SchemaRecord { kind: DELETED.into(), data: Vec::new(), ..record };
+        self.catalogue()
+            .commit(self.without_schemas(Changes::default(), &topic.parent()).put(key(topic, latest), &mark));
         Ok(latest)
     }
 
     pub(super) fn without_schemas(&self, changes: Changes, topic: &TopicName) -> Changes {
-        let own = self.schemas(topic).into_iter().filter(|_| topic.partition_index().is_none());
+        let own = self.schema_records(topic).into_iter().filter(|_| topic.partition_index().is_none());
         own.fold(changes, |changes, (version, _)| changes.remove::<SchemaRecord>(key(topic, version)))
     }
 

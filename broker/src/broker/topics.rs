@@ -35,6 +35,10 @@ impl Broker {
         self.topics.read().values().cloned().collect()
     }
 
+    pub fn topic_changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.topic_changes.subscribe()
+    }
+
     pub fn topics_in(&self, namespace: &Namespace) -> Vec<Arc<TopicHandle>> {
         let first = TopicName { namespace: namespace.clone(), persistent: false, local: String::new() };
         self.topics
@@ -169,6 +173,7 @@ impl Broker {
         };
         let handle = TopicHandle::create(&self.services, name.clone(), record, self.topic_policy(name, false));
         self.topics.write().insert(name.clone(), handle.clone());
+        self.topic_changes.send_replace(());
         Ok(handle)
     }
 
@@ -196,6 +201,12 @@ impl Broker {
     fn add_partitions(&self, name: &TopicName, indexes: std::ops::Range<u32>) -> Result<Vec<Arc<TopicHandle>>> {
         let names = indexes.map(|index| name.partition(index));
         names.map(|partition| self.topic(&partition).or_else(|_| self.add_topic(&partition, BTreeMap::new()))).collect()
+    }
+
+    /// Creates again the partitions that were deleted one by one.
+    pub fn create_missed_partitions(&self, name: &TopicName) -> Result<()> {
+        let _structure = self.structure.lock();
+        self.add_partitions(name, 0..self.partitioned(name).ok_or_else(|| no_topic(name))?.partitions).map(drop)
     }
 
     /// New partitions get the subscriptions of the first, so that nothing sent to them is missed.
@@ -288,6 +299,7 @@ impl Broker {
 
     pub(super) fn remove_topic(&self, handle: &Arc<TopicHandle>) {
         self.topics.write().remove(&handle.name);
+        self.topic_changes.send_replace(());
         self.letter_topics.write().remove(&handle.id);
         let changes = self.without_attachments(Changes::default(), &handle.name);
         handle.with(|topic| topic.delete(changes));

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use cursor::AckSet;
 
 use super::output;
-use crate::client::{Connection, Event};
+use crate::client::{Connection, Credentials, Event};
 use crate::wire::SubscriptionType;
 use crate::wire::commands::{self, MessageId};
 use crate::wire::message::{Entry, Metadata};
@@ -50,8 +50,8 @@ struct Session<'a> {
     chunks: HashMap<Bytes, (Vec<MessageId>, Vec<u8>)>,
 }
 
-pub async fn run(url: &str, args: Args) -> anyhow::Result<()> {
-    let mut connection = Connection::connect(url).await?;
+pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Result<()> {
+    let mut connection = Connection::connect(url, credentials).await?;
     let topics = connection.partitions(&args.topic).await?;
     let left = if args.count == 0 { u64::MAX } else { args.count };
     let mut session =

@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout, and notices and errors to stderr.
 
 mod admin;
+mod backup;
 mod consume;
 mod dlq;
 mod dump;
@@ -9,13 +10,14 @@ mod produce;
 mod repair;
 mod scheduled;
 mod serve;
+mod tokens;
 mod why;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::client::{AdminClient, encode};
+use crate::client::{AdminClient, Credentials, encode};
 use crate::name::{Namespace, TopicName};
 
 const EXAMPLES: &str = "Examples:
@@ -47,6 +49,8 @@ struct Cli {
         help_heading = "Broker"
     )]
     admin_url: String,
+    #[command(flatten)]
+    credentials: Credentials,
     #[command(subcommand)]
     command: Command,
 }
@@ -54,7 +58,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the broker
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Publish messages
     Produce(produce::Args),
     /// Receive messages and print them
@@ -74,35 +78,47 @@ enum Command {
     Dump(dump::Args),
     /// Give up what damage has destroyed, so that the broker starts and backlogs drain
     Repair(repair::Args),
+    /// Write a consistent copy of a running broker to a file
+    Backup(backup::BackupArgs),
+    /// Make a data directory from a backup
+    Restore(backup::RestoreArgs),
+    /// Make keys and tokens for authentication
+    #[command(subcommand)]
+    Tokens(tokens::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 pub fn run() -> ExitCode {
-    let cli = Cli::parse_from(admin::with_long_flags(std::env::args_os()));
-    let client = AdminClient::new(&cli.admin_url);
-    let outcome = match cli.command {
-        Command::Serve(args) => serve::run(args),
-        Command::Produce(args) => block_on(produce::run(&cli.url, args)),
-        Command::Consume(args) => block_on(consume::run(&cli.url, args)),
-        Command::Admin(command) => admin::run(&client, command),
-        Command::Dlq(command) => dlq::run(&client, command),
-        Command::Scheduled(command) => scheduled::run(&client, command),
-        Command::Why(args) => why::run(&client, args),
-        Command::Dump(args) => block_on(dump::run(args)),
-        Command::Repair(args) => block_on(repair::run(args)),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "ebbline", &mut script);
-            output::line(String::from_utf8_lossy(&script))
-        }
-    };
-    match outcome {
+    match execute(Cli::parse_from(admin::with_long_flags(std::env::args_os()))) {
         Err(error) if !error.is::<output::ClosedPipe>() => {
             output::notice(format!("error: {}", output::printable(&format!("{error:#}"))));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
+    }
+}
+
+fn execute(Cli { url, admin_url, credentials, command }: Cli) -> anyhow::Result<()> {
+    let client = || AdminClient::new(&admin_url, &credentials);
+    match command {
+        Command::Serve(args) => serve::run(*args),
+        Command::Produce(args) => block_on(produce::run(&url, &credentials, args)),
+        Command::Consume(args) => block_on(consume::run(&url, &credentials, args)),
+        Command::Admin(command) => admin::run(&client()?, command),
+        Command::Dlq(command) => dlq::run(&client()?, command),
+        Command::Scheduled(command) => scheduled::run(&client()?, command),
+        Command::Why(args) => why::run(&client()?, args),
+        Command::Dump(args) => block_on(dump::run(args)),
+        Command::Repair(args) => block_on(repair::run(args)),
+        Command::Backup(args) => backup::backup(&client()?, args),
+        Command::Restore(args) => block_on(backup::restore(args)),
+        Command::Tokens(command) => tokens::run(command),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ebbline", &mut script);
+            output::line(String::from_utf8_lossy(&script))
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 
 use super::{DeliveryTime, key_value, now_ms, output};
-use crate::client::{Connection, Event};
+use crate::client::{Connection, Credentials, Event};
 use crate::wire::message::{Entry, Metadata};
 
 /// Well below what a backlog quota will hold for one producer.
@@ -55,7 +55,7 @@ fn partition_of(key: &str, partitions: u64) -> u64 {
     ) % partitions
 }
 
-pub async fn run(url: &str, args: Args) -> anyhow::Result<()> {
+pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Result<()> {
     let files =
         args.files.iter().map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())));
     let payloads: Vec<Bytes> = args
@@ -65,7 +65,7 @@ pub async fn run(url: &str, args: Args) -> anyhow::Result<()> {
         .chain(files)
         .map(|bytes| bytes.map(Bytes::from))
         .collect::<anyhow::Result<_>>()?;
-    let mut connection = Connection::connect(url).await?;
+    let mut connection = Connection::connect(url, credentials).await?;
     let largest = payloads.iter().map(Bytes::len).max().unwrap_or(0);
     if largest > connection.message_bytes_max {
         bail!("the message has {largest} bytes, and the broker takes {}", connection.message_bytes_max);

@@ -37,6 +37,27 @@ pub struct Args {
     /// The port that lookups send clients to [default: --port]
     #[arg(long, value_name = "PORT")]
     advertised_port: Option<u16>,
+    /// The broker's certificate chain, in PEM; turns TLS on, beside the plain ports
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Require authentication, and take client certificates signed by this CA; the role is the common name
+    #[arg(long, value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+    /// The TLS port for Pulsar clients [default: 6651]
+    #[arg(long, value_name = "PORT")]
+    tls_port: Option<u16>,
+    /// The TLS port for the admin API [default: 8443]
+    #[arg(long, value_name = "PORT")]
+    https_port: Option<u16>,
+    /// Require authentication, and take tokens signed with this key
+    #[arg(long, value_name = "FILE")]
+    token_secret_key: Option<String>,
+    /// The roles that may do anything [default: admin]
+    #[arg(long, value_name = "ROLES", value_delimiter = ',')]
+    superuser_roles: Option<Vec<String>>,
     /// How long released messages stay readable; 0 for not at all [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = units::duration_ms)]
     reclaim_grace: Option<u64>,
@@ -68,6 +89,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     config.advertised_port = args.advertised_port.or(config.advertised_port);
     config.settings.grace_ms = args.reclaim_grace.unwrap_or(config.settings.grace_ms);
     config.threads = args.threads.map(usize::from).or(config.threads);
+    let security = config.security;
+    config.security = config::Security {
+        tls_cert: args.tls_cert.or(security.tls_cert),
+        tls_key: args.tls_key.or(security.tls_key),
+        tls_client_ca: args.tls_client_ca.or(security.tls_client_ca),
+        tls_port: args.tls_port.unwrap_or(security.tls_port),
+        https_port: args.https_port.unwrap_or(security.https_port),
+        token_secret_key: args.token_secret_key.as_deref().map(config::file_path).or(security.token_secret_key),
+        superuser_roles: args.superuser_roles.unwrap_or(security.superuser_roles),
+    };
     if args.check {
         return super::output::json(&config.describe());
     }

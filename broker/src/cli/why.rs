@@ -31,6 +31,9 @@ pub fn run(client: &AdminClient, args: Args) -> anyhow::Result<()> {
             output::line("The disk is nearly full, so producers are refused.")?;
         }
         items(&report["damage"]).iter().try_for_each(|damage| output::line(format!("Damage in {}", cell(damage))))?;
+        if report["total"].as_u64() > Some(items(&report["topics"]).len() as u64) {
+            output::line(format!("These are the largest of {} topics.", report["total"]))?;
+        }
         return output::table(
             ["SIZE", "TOPIC"],
             items(&report["topics"]).iter().map(|topic| [size(&topic["diskBytes"]), cell(&topic["topic"])]),

@@ -5,7 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use ureq::http::{HeaderMap, Request};
+use ureq::http::{HeaderMap, Request, Response};
+use ureq::tls::{Certificate, TlsConfig};
+
+use super::Credentials;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 const REPLY_BYTES_MAX: u64 = 1 << 30;
@@ -20,6 +23,7 @@ pub fn encode(name: &str) -> String {
 pub struct AdminClient {
     agent: ureq::Agent,
     url: String,
+    token: Option<String>,
 }
 
 pub struct Reply {
@@ -39,41 +43,66 @@ impl Reply {
         serde_json::from_slice(&self.body).unwrap_or_else(|_| text())
     }
 
-    /// Turns a refusal into an error that gives its reason.
-    pub fn accepted(self) -> anyhow::Result<Reply> {
-        if self.status >= 300 {
-            let body = self.json();
-            bail!("{} (HTTP {})", body["reason"].as_str().or(body.as_str()).unwrap_or("refused"), self.status);
-        }
-        Ok(self)
-    }
-}
-
-impl AdminClient {
-    pub fn new(url: &str) -> AdminClient {
-        let config =
-            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_connect(Some(CONNECT_TIME));
-        let url = if url.contains("://") { url.trim_end_matches('/').into() } else { format!("http://{url}") };
-        AdminClient { agent: config.build().into(), url }
-    }
-
-    /// `body` is not sent if it is `null`.
-    pub fn send(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Reply> {
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("{}{path}", self.url))
-            .header("content-type", "application/json");
-        let request = request.body(if body.is_null() { String::new() } else { body.to_string() });
-        let (head, mut body) = match self.agent.run(request.with_context(|| format!("{:?} is not a URL", self.url))?) {
-            Ok(response) => response.into_parts(),
-            Err(ureq::Error::Io(error)) => return Err(super::unreachable(&self.url, &error)),
-            Err(error) => bail!("cannot reach {}: {error}", self.url),
-        };
+    fn read(response: Response<ureq::Body>) -> anyhow::Result<Reply> {
+        let (head, mut body) = response.into_parts();
         Ok(Reply {
             status: head.status.as_u16(),
             headers: head.headers,
             body: body.with_config().limit(REPLY_BYTES_MAX).read_to_vec()?,
         })
+    }
+
+    fn refusal(&self) -> anyhow::Error {
+        let body = self.json();
+        anyhow::anyhow!("{} (HTTP {})", body["reason"].as_str().or(body.as_str()).unwrap_or("refused"), self.status)
+    }
+
+    /// Turns a refusal into an error that gives its reason.
+    pub fn accepted(self) -> anyhow::Result<Reply> {
+        if self.status >= 300 { Err(self.refusal()) } else { Ok(self) }
+    }
+}
+
+impl AdminClient {
+    pub fn new(url: &str, credentials: &Credentials) -> anyhow::Result<AdminClient> {
+        let mut config =
+            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_connect(Some(CONNECT_TIME));
+        if let Some(ca) = &credentials.tls_ca {
+            let roots = crate::tls::certificates(ca)?.into_iter().map(|root| Certificate::from_der(&root).to_owned());
+            config = config.tls_config(TlsConfig::builder().root_certs(roots.into()).build());
+        }
+        let url = if url.contains("://") { url.trim_end_matches('/').into() } else { format!("http://{url}") };
+        Ok(AdminClient { agent: config.build().into(), url, token: credentials.token.clone() })
+    }
+
+    /// `body` is not sent if it is `null`.
+    fn run(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Response<ureq::Body>> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url))
+            .header("content-type", "application/json");
+        if let Some(token) = &self.token {
+            request = request.header("authorization", format!("Bearer {}", token.trim()));
+        }
+        let request = request.body(if body.is_null() { String::new() } else { body.to_string() });
+        match self.agent.run(request.with_context(|| format!("cannot make a request to {:?}", self.url))?) {
+            Ok(response) => Ok(response),
+            Err(ureq::Error::Io(error)) => Err(super::unreachable(&self.url, &error)),
+            Err(error) => bail!("cannot reach {}: {error}", self.url),
+        }
+    }
+
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Reply> {
+        Reply::read(self.run(method, path, body)?)
+    }
+
+    /// The body of a reply of any length.
+    pub fn stream(&self, path: &str) -> anyhow::Result<impl std::io::Read + use<>> {
+        let response = self.run("GET", path, &Value::Null)?;
+        if !response.status().is_success() {
+            return Err(Reply::read(response)?.refusal());
+        }
+        Ok(response.into_body().into_reader())
     }
 
     pub fn call(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Value> {

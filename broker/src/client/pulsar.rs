@@ -9,6 +9,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
+use super::Credentials;
 use crate::outbox::Outbox;
 use crate::wire::commands::{self, EARLIEST};
 use crate::wire::frame::{Command, Decoder, Frame};
@@ -16,7 +17,6 @@ use crate::wire::{PROTOCOL_VERSION, SubscriptionType};
 
 const ANSWER_TIME: Duration = Duration::from_secs(30);
 const READ_BYTES: usize = 512 << 10;
-const DEFAULT_PORT: u16 = 6650;
 
 /// What the broker says without being asked.
 #[derive(Debug)]
@@ -47,24 +47,36 @@ impl Drop for Connection {
 }
 
 impl Connection {
-    /// `url` is `pulsar://host:port`.
-    pub async fn connect(url: &str) -> anyhow::Result<Connection> {
-        let address = url.strip_prefix("pulsar://").unwrap_or(url).trim_end_matches('/');
-        if address.contains("://") {
-            bail!("{url:?} is not a broker's URL, which looks like pulsar://127.0.0.1:{DEFAULT_PORT}");
-        }
-        let has_port = address.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
+    /// `url` is `pulsar://host:port` or `pulsar+ssl://host:port`.
+    pub async fn connect(url: &str, credentials: &Credentials) -> anyhow::Result<Connection> {
+        let (is_secure, address) = match url.trim_end_matches('/').split_once("://").unwrap_or(("pulsar", url)) {
+            ("pulsar", address) => (false, address),
+            ("pulsar+ssl", address) => (true, address),
+            _ => bail!("{url:?} is not a broker's URL, which looks like pulsar://127.0.0.1:6650"),
+        };
+        let given = address.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'));
+        let (host, port) = given.unwrap_or((address, if is_secure { "6651" } else { "6650" }));
         let socket =
-            TcpStream::connect(if has_port { address.into() } else { format!("{address}:{DEFAULT_PORT}") }).await;
-        let socket = socket.map_err(|error| super::unreachable(url, &error))?;
+            TcpStream::connect(format!("{host}:{port}")).await.map_err(|error| super::unreachable(url, &error))?;
         socket.set_nodelay(true)?;
-        let (reader, writer) = socket.into_split();
-        Connection::over(reader, writer).await.with_context(|| format!("{url} does not answer as a broker"))
+        let token = credentials.token.as_deref();
+        let connection = if is_secure {
+            let connector =
+                crate::tls::connector(credentials.tls_ca.as_deref().context("a pulsar+ssl:// URL needs --tls-ca")?)?;
+            let stream = connector.connect(host.trim_matches(['[', ']']).to_owned().try_into()?, socket).await;
+            let (reader, writer) = tokio::io::split(stream.map_err(|error| super::unreachable(url, &error))?);
+            Connection::over(reader, writer, token).await
+        } else {
+            let (reader, writer) = socket.into_split();
+            Connection::over(reader, writer, token).await
+        };
+        connection.with_context(|| format!("cannot connect to {url}"))
     }
 
     pub async fn over(
         reader: impl AsyncRead + Unpin + Send + 'static,
         writer: impl AsyncWrite + Unpin + Send + 'static,
+        token: Option<&str>,
     ) -> anyhow::Result<Connection> {
         let outbox = Arc::<Outbox>::default();
         let writing = outbox.clone();
@@ -82,6 +94,9 @@ impl Connection {
         let connect = commands::Connect {
             client_version: concat!("ebbline-cli/", env!("CARGO_PKG_VERSION")).into(),
             protocol_version: Some(PROTOCOL_VERSION),
+            auth_method: token.map(|_| "token".into()),
+            auth_data: token.map(Into::into),
+            features: None,
         };
         connection.message_bytes_max =
             connection.request::<commands::Connected>(|_| connect).await?.max_message_size as usize;

@@ -76,8 +76,15 @@ fn read_conf(text: &str) -> Result<Vec<Setting>, (usize, String)> {
         {
             continue;
         }
-        let (key, value) =
-            content.split_once(['=', ':']).ok_or_else(|| (line, format!("{content:?} is not key=value")))?;
+        let (key, value) = content.split_once(['=', ':']).ok_or_else(|| {
+            (
+                line,
+                format!(
+                    "{:?} is not key=value",
+                    content.split_whitespace().next().unwrap_or_default().chars().take(24).collect::<String>()
+                ),
+            )
+        })?;
         let (key, value) = (key.trim(), value.trim());
         let quoted = ['"', '\''].into_iter().find_map(|quote| Some(value.strip_prefix(quote)?.split_once(quote)?.0));
         let value = quoted

@@ -20,6 +20,7 @@ pub struct Draft<'a> {
     /// Whether dead letters were turned on or off in so many words, or else configured at all.
     letters_switch: Option<bool>,
     letters_mentioned: bool,
+    needs_authentication: bool,
 }
 
 type Setter = fn(&mut Draft, &str) -> Result<(), String>;
@@ -44,6 +45,15 @@ keys! {
     "io-uring", "": |d, v| d.config.io_uring = flag(v)?;
     "reclaim-grace", "": |d, v| d.config.settings.grace_ms = units::duration_ms(v)?;
     "max-message-size", "maxMessageSize": |d, v| d.config.settings.message_bytes_max = within(units::bytes(v)?, MESSAGE_BYTES)?;
+
+    "tls.cert", "tlsCertificateFilePath": |d, v| d.config.security.tls_cert = Some(v.into());
+    "tls.key", "tlsKeyFilePath": |d, v| d.config.security.tls_key = Some(v.into());
+    "tls.client-ca", "": |d, v| d.config.security.tls_client_ca = Some(v.into());
+    "tls.port", "brokerServicePortTls": |d, v| d.config.security.tls_port = number(v, 0..=65535)?;
+    "tls.https-port", "webServicePortTls": |d, v| d.config.security.https_port = number(v, 0..=65535)?;
+    "auth.token-secret-key", "tokenSecretKey": |d, v| d.config.security.token_secret_key = Some(key_file(v)?);
+    "auth.superuser-roles", "superUserRoles": |d, v| d.config.security.superuser_roles = list(v);
+    "", "authenticationEnabled": |d, v| d.needs_authentication = flag(v)?;
 
     "ledger.max-entries", "managedLedgerMaxEntriesPerLedger": |d, v| d.config.settings.rollover.entries = number(v, 1..=INT_MAX)?;
     "ledger.max-size", "": |d, v| d.config.settings.rollover.bytes = within(units::bytes(v)?, 1..=i64::MAX)?;
@@ -110,6 +120,21 @@ fn number<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) -> Result<T, 
     within(text.replace('_', "").parse().map_err(|_| format!("{text:?} is not a whole number"))?, range)
 }
 
+/// The refusal does not repeat the value, which is then the secret itself.
+fn key_file(text: &str) -> Result<std::path::PathBuf, &'static str> {
+    if text.starts_with("data:") {
+        Err("give the path of a file that holds the key")
+    } else {
+        Ok(super::file_path(text))
+    }
+}
+
+/// `a,b`, or a TOML array of strings.
+fn list(text: &str) -> Vec<String> {
+    let items = text.trim_matches(['[', ']']).split(',').map(|item| item.trim().trim_matches(['"', '\'']));
+    items.filter(|item| !item.is_empty()).map(String::from).collect()
+}
+
 fn flag(text: &str) -> Result<bool, String> {
     match &*text.to_lowercase() {
         "true" | "yes" | "on" => Ok(true),
@@ -159,6 +184,7 @@ impl<'a> Draft<'a> {
             letters,
             letters_switch: None,
             letters_mentioned: false,
+            needs_authentication: false,
         }
     }
 
@@ -188,6 +214,10 @@ impl<'a> Draft<'a> {
     }
 
     pub fn finish(self) -> Result<(), String> {
+        // Ignoring this would open a broker that its operator believes to be closed.
+        if self.needs_authentication && self.config.security.token_secret_key.is_none() {
+            return Err("authenticationEnabled needs tokenSecretKey".into());
+        }
         let (policies, mut quota) = (&mut self.config.policies, self.quota);
         quota.limit_size = self.quota_gigabytes.filter(|&bytes| bytes > 0).unwrap_or(quota.limit_size);
         policies.size_quota = (quota.limit_size >= 0).then_some(Quota { limit_time: -1, ..quota });

@@ -22,8 +22,27 @@ pub struct Config {
     /// For connections and topics; one for each core if unset.
     pub threads: Option<usize>,
     pub io_uring: bool,
+    pub security: Security,
     pub settings: Settings,
     pub policies: Policies,
+}
+
+/// Authentication is on if there is a token key or a CA for client certificates.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Security {
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub tls_client_ca: Option<PathBuf>,
+    pub tls_port: u16,
+    pub https_port: u16,
+    pub token_secret_key: Option<PathBuf>,
+    pub superuser_roles: Vec<String>,
+}
+
+/// A path, which Pulsar's tools write as a `file://` URL.
+pub fn file_path(text: &str) -> PathBuf {
+    text.strip_prefix("file://").unwrap_or(text).into()
 }
 
 impl Default for Config {
@@ -37,6 +56,12 @@ impl Default for Config {
             advertised_port: None,
             threads: None,
             io_uring: true,
+            security: Security {
+                tls_port: 6651,
+                https_port: 8443,
+                superuser_roles: vec!["admin".into()],
+                ..Security::default()
+            },
             settings: Settings { rollover: Rollover::default(), grace_ms: 60_000, message_bytes_max: 5 << 20 },
             policies: Policies::default(),
         }
@@ -56,6 +81,7 @@ impl Config {
         serde_json::json!({
             "dataDir": self.data_dir.to_string_lossy(), "bind": self.bind, "port": self.port, "httpPort": self.http_port,
             "advertisedAddress": self.advertised_address, "advertisedPort": self.advertised_port, "threads": self.threads,
+            "security": serde_json::to_value(&self.security).ok(),
             "ioUring": self.io_uring, "reclaimGraceMs": grace_ms, "maxMessageBytes": message_bytes_max,
             "ledger": { "maxEntries": rollover.entries, "maxBytes": rollover.bytes, "maxAgeMs": rollover.age_ms },
             "policies": self.policies.clone().or(&Policies::built_in()),

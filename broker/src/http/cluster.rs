@@ -11,7 +11,7 @@ use crate::refusal::Refusal;
 pub fn routes() -> Routes {
     let brokers = async |call: Call| json([broker_id(&call)]);
     Routes::new()
-        .route("/admin/v2/brokers/health", get("ok"))
+        .route(super::HEALTH, get("ok"))
         .route("/admin/v2/brokers/ready", get("ok"))
         .route("/admin/v2/brokers/version", get(env!("CARGO_PKG_VERSION")))
         .route("/admin/v2/brokers", get(brokers))
@@ -26,7 +26,7 @@ pub fn routes() -> Routes {
 }
 
 fn broker_id(call: &Call) -> String {
-    format!("{}:{}", call.host, call.advertised.http_port)
+    format!("{}:{}", call.host, call.site.http_port)
 }
 
 fn http_url(call: &Call) -> String {
@@ -34,7 +34,7 @@ fn http_url(call: &Call) -> String {
 }
 
 fn pulsar_url(call: &Call) -> String {
-    format!("pulsar://{}:{}", call.host, call.advertised.port)
+    format!("pulsar://{}:{}", call.host, call.site.port)
 }
 
 async fn cluster(call: Call) -> Reply {
@@ -47,7 +47,11 @@ async fn cluster(call: Call) -> Reply {
 async fn lookup(call: Call) -> Reply {
     call.broker.namespace(&call.topic_name()?.namespace)?;
     let url = pulsar_url(&call);
+    let secure = |(port, https_port)| {
+        (format!("pulsar+ssl://{}:{port}", call.host), format!("https://{}:{https_port}", call.host))
+    };
+    let (tls_url, https_url) = call.site.tls_ports.map(secure).unwrap_or_default();
     json(
-        json!({ "brokerUrl": url, "nativeUrl": url, "brokerUrlTls": "", "httpUrl": http_url(&call), "httpUrlTls": "" }),
+        json!({ "brokerUrl": url, "nativeUrl": url, "brokerUrlTls": tls_url, "httpUrl": http_url(&call), "httpUrlTls": https_url }),
     )
 }

@@ -62,7 +62,7 @@ async fn list(call: Call) -> Reply {
         json!({
             "id": letter.id.to_string(), "originId": letter.origin_id(), "reason": letter.reason(), "redeliveryCount": letter.redelivery_count(),
             "time": metadata.publish_time, "key": metadata.key_text(), "properties": metadata.property_map(),
-            "payloadBase64": BASE64_STANDARD.encode(&letter.message.payload),
+            "payloadBase64": BASE64_STANDARD.encode(letter.message.unpacked().as_ref().unwrap_or(&letter.message.payload)),
         })
     };
     json(

@@ -110,5 +110,5 @@ async fn raw(call: &Call, row: Option<Row>) -> Reply {
             headers.insert(name, value);
         }
     }
-    Ok((headers, body).into_response())
+    Ok((headers, super::spelling::exact_case().await, body).into_response())
 }

@@ -1,5 +1,6 @@
 //! The HTTP server: Pulsar's admin API under `/admin/v2`, and Ebbline's own under `/ebbline/v1`.
 
+mod access;
 mod cluster;
 mod dead_letters;
 mod entries;
@@ -9,6 +10,7 @@ mod policies;
 mod request;
 mod scheduled;
 mod schemas;
+mod spelling;
 mod storage;
 mod subscriptions;
 mod topics;
@@ -16,7 +18,7 @@ mod topics;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
+use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
@@ -24,10 +26,13 @@ use serde_json::json;
 
 use crate::broker::Broker;
 use crate::refusal::{Refusal, Result};
-use crate::server::Advertised;
+use crate::site::{Site, Visitor};
 
 const BODY_BYTES_MAX: usize = 2 << 20;
 
+const SYNC_TIME: std::time::Duration = std::time::Duration::from_secs(20);
+
+const HEALTH: &str = "/admin/v2/brokers/health";
 const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
 const TOPIC: &str = "/admin/v2/{domain}/{tenant}/{namespace}/{topic}";
 const OWN_NAMESPACE: &str = "/ebbline/v1/namespaces/{tenant}/{namespace}";
@@ -37,14 +42,13 @@ const OWN_SUBSCRIPTION: &str = "/ebbline/v1/topics/{tenant}/{namespace}/{topic}/
 #[derive(Clone)]
 struct App {
     broker: Arc<Broker>,
-    advertised: Arc<Advertised>,
-    is_loopback: bool,
+    site: Arc<Site>,
 }
 
 type Routes = Router<App>;
 
-pub fn routes(broker: Arc<Broker>, advertised: Advertised, is_loopback: bool) -> Router {
-    let app = App { broker, advertised: Arc::new(advertised), is_loopback };
+pub fn routes(broker: Arc<Broker>, site: Arc<Site>) -> Router {
+    let app = App { broker, site };
     let groups =
         [cluster::routes, namespaces::routes, policies::routes, topics::routes, subscriptions::routes, entries::routes];
     let own_groups = [schemas::routes, dead_letters::routes, scheduled::routes, storage::routes, metrics::routes];
@@ -71,39 +75,22 @@ async fn unknown(method: Method, uri: Uri) -> Refusal {
     }
 }
 
-/// Keeps web pages out, and answers a change only once it is durable.
-async fn guard(State(app): State<App>, request: Request, next: Next) -> Result<Response> {
-    check_origin(&app, request.headers())?;
+/// Keeps strangers and web pages out, and answers a change only once it is durable.
+async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
+    access::check_origin(&app, request.headers())?;
+    if request.uri().path() != HEALTH {
+        let certified = request.extensions().get::<Visitor>().and_then(|visitor| visitor.certified.as_deref());
+        let identity = access::identify(&app, request.headers(), certified)?;
+        request.extensions_mut().insert(identity);
+    }
     let changes = request.method() != Method::GET;
     let response = next.run(request).await;
     if changes {
-        app.broker.sync().await?;
+        let why = if app.broker.store().is_full() { "disk full" } else { "the disk does not answer" };
+        let unsure = |_| Refusal::try_again(format!("{why}: the change is in force, but not durable yet"));
+        tokio::time::timeout(SYNC_TIME, app.broker.sync()).await.map_err(unsure)??;
     }
     Ok(response)
-}
-
-/// A browser says which page is asking. A page can also point its own name at the loopback
-/// address, so there a browser must have asked for that address by a name that no page can own.
-fn check_origin(app: &App, headers: &HeaderMap) -> Result<()> {
-    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    let host = text("host").unwrap_or_default();
-    let is_foreign = text("origin").is_some_and(|origin| origin.split_once("://").is_none_or(|(_, page)| page != host));
-    let is_browser = text("origin").is_some() || text("user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
-    let name = host_name(headers);
-    let is_own_name = name == "localhost"
-        || name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
-        || app.advertised.host.as_deref() == Some(&name);
-    if is_foreign || (app.is_loopback && is_browser && !is_own_name) {
-        return Err(Refusal::forbidden("requests from a web page on another origin are refused"));
-    }
-    Ok(())
-}
-
-/// The host that the client asked for, without its port.
-fn host_name(headers: &HeaderMap) -> String {
-    let authority =
-        headers.get(header::HOST).and_then(|host| axum::http::uri::Authority::try_from(host.as_bytes()).ok());
-    authority.map_or("localhost".into(), |authority| authority.host().into())
 }
 
 impl IntoResponse for Refusal {

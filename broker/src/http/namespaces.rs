@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use axum::response::IntoResponse;
 use axum::routing::{get, post, put};
 use serde_json::{Value, json};
 
@@ -24,6 +25,10 @@ pub fn routes() -> Routes {
             done(call.broker.update_namespace(&call.namespace()?, |record| record.properties.clear())?)
         });
     let delete = async |call: Call| done(call.broker.delete_namespace(&call.namespace()?, call.flag("force"))?);
+    let grants =
+        post(async |call: Call| done(call.broker.grant(&call.namespace()?, call.text("role"), call.body()?)?)).delete(
+            async |call: Call| done(call.broker.grant(&call.namespace()?, call.text("role"), Default::default())?),
+        );
     Routes::new()
         .route("/admin/v2/tenants", get(async |call: Call| json(call.broker.tenants())))
         .route("/admin/v2/tenants/{tenant}", tenant)
@@ -35,18 +40,40 @@ pub fn routes() -> Routes {
             &format!("{NAMESPACE}/replication"),
             get(async |call: Call| json(call.namespace().map(|_| [CLUSTER])?)).post(set_clusters),
         )
+        .route(&format!("{NAMESPACE}/unload"), put(unload))
         .route(
-            &format!("{NAMESPACE}/unload"),
-            put(async |call: Call| done(on_topics(&call, |topic| Ok(unload(topic)))?)),
+            &format!("{NAMESPACE}/property/{{key}}"),
+            get(async |call: Call| take_property(&call, false)).delete(async |call: Call| take_property(&call, true)),
         )
+        .route(&format!("{NAMESPACE}/property/{{key}}/{{value}}"), put(set_property))
+        .route(
+            &format!("{NAMESPACE}/permissions"),
+            get(async |call: Call| json(call.broker.namespace(&call.namespace()?)?.permissions)),
+        )
+        .route(&format!("{NAMESPACE}/permissions/{{role}}"), grants)
         .route(&format!("{NAMESPACE}/clearBacklog"), post(clear_backlog))
         .route(&format!("{NAMESPACE}/clearBacklog/{{subscription}}"), post(clear_backlog))
         .route(&format!("{NAMESPACE}/unsubscribe/{{subscription}}"), post(unsubscribe))
 }
 
-fn unload(topic: &mut Topic) -> u64 {
-    topic.unload();
-    0
+async fn unload(call: Call) -> Reply {
+    done(call.namespace().map(|namespace| call.broker.unload_namespace(&namespace))?)
+}
+
+/// Answers with the value as plain text, and removes it if asked to.
+fn take_property(call: &Call, remove: bool) -> Reply {
+    let (namespace, key) = (call.namespace()?, call.text("key"));
+    let value = call.broker.namespace(&namespace)?.properties.remove(key);
+    if remove {
+        call.broker.update_namespace(&namespace, |record| drop(record.properties.remove(key)))?;
+    }
+    value.map_or_else(|| done(()), |value| Ok(value.into_response()))
+}
+
+async fn set_property(call: Call) -> Reply {
+    done(call.broker.update_namespace(&call.namespace()?, |record| {
+        drop(record.properties.insert(call.text("key").into(), call.text("value").into()))
+    })?)
 }
 
 /// Sums what `event` counts on each topic. A topic without the subscription is passed over.

@@ -5,12 +5,13 @@ use serde_json::{Map, Value, json};
 
 use super::request::{Call, Reply, decode, done, json};
 use super::{NAMESPACE, OWN_NAMESPACE, OWN_SUBSCRIPTION, OWN_TOPIC, Routes, TOPIC};
-use crate::broker::Scope;
+use crate::broker::{Action, Scope};
+use crate::name::TopicName;
 use crate::policy::{Policies, Quota};
 use crate::refusal::{Refusal, Result};
 
 /// The field; its route under a namespace and under a topic; its key in a namespace's description.
-const PULSARS: [(&str, &str, &str, &str); 17] = [
+const PULSARS: [(&str, &str, &str, &str); 19] = [
     ("retention", "retention", "retention", "retention_policies"),
     ("ttl_seconds", "messageTTL", "messageTTL", "message_ttl_in_seconds"),
     (
@@ -41,6 +42,13 @@ const PULSARS: [(&str, &str, &str, &str); 17] = [
         "maxConsumersPerSubscription",
         "maxConsumersPerSubscription",
         "max_consumers_per_subscription",
+    ),
+    ("inactive_topics", "inactiveTopicPolicies", "inactiveTopicPolicies", "inactive_topic_policies"),
+    (
+        "deduplication_snapshot_seconds",
+        "deduplicationSnapshotInterval",
+        "deduplicationSnapshotInterval",
+        "deduplicationSnapshotIntervalSeconds",
     ),
     ("message_bytes", "", "maxMessageSize", ""),
     ("topic_creation", "autoTopicCreation", "", "autoTopicCreationOverride"),
@@ -128,7 +136,12 @@ fn store(call: &Call, field: &str, value: Value) -> Reply {
     let change = |policies: &mut Policies| {
         let mut fields = json!(policies);
         fields[field] = if value == UNDEFINED { Value::Null } else { value };
-        decode(fields).map(|changed| *policies = changed)
+        *policies = decode(fields)?;
+        // The broker will write dead letters there on the author's behalf.
+        let target =
+            policies.dead_letter.as_ref().filter(|_| field == "dead_letter").and_then(|policy| policy.topic.as_ref());
+        let elsewhere = target.filter(|name| name.contains('/')).and_then(|name| name.parse::<TopicName>().ok());
+        elsewhere.map_or(Ok(()), |target| call.broker.authorize(&call.identity, &target.namespace, &[Action::Produce]))
     };
     done(call.broker.change_policies(&scope(call)?, change)?)
 }
@@ -168,5 +181,5 @@ pub fn from_pulsars(description: &Value) -> Result<Policies> {
     let quotas =
         QUOTAS.into_iter().map(|(field, name)| (field.to_owned(), description["backlog_quota_map"][name].clone()));
     let others = PULSARS.into_iter().map(|(field, .., key)| (field.to_owned(), description[key].clone()));
-    decode(Value::Object(quotas.chain(others).filter(|(_, value)| *value != UNDEFINED).collect()))
+    decode(Value::Object(quotas.chain(others).filter(|(_, value)| *value != UNDEFINED && *value != "").collect()))
 }

@@ -6,18 +6,19 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Bytes;
-use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::extract::{FromRequest, FromRequestParts, MatchedPath, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::App;
+use super::{App, access};
+use crate::auth::Identity;
 use crate::broker::{Broker, Scope};
 use crate::name::{Namespace, TopicName, check_subscription};
 use crate::refusal::{Refusal, Result};
-use crate::server::Advertised;
+use crate::site::Site;
 use crate::topic::{Topic, TopicHandle};
 
 const PAGE_DEFAULT: usize = 100;
@@ -35,7 +36,8 @@ pub fn done<T>(_: T) -> Reply {
 
 pub struct Call {
     pub broker: Arc<Broker>,
-    pub advertised: Arc<Advertised>,
+    pub site: Arc<Site>,
+    pub identity: Identity,
     /// The name under which clients can reach the broker.
     pub host: String,
     path: HashMap<String, String>,
@@ -48,18 +50,37 @@ impl FromRequest<App> for Call {
 
     async fn from_request(request: Request, app: &App) -> Result<Call> {
         let (mut parts, body) = request.into_parts();
-        let path = Path::from_request_parts(&mut parts, app)
+        let mut path: HashMap<String, String> = Path::from_request_parts(&mut parts, app)
             .await
             .map_err(|rejection| Refusal::invalid(rejection.body_text()))?
             .0;
         let query = Query::try_from_uri(&parts.uri).map_err(|rejection| Refusal::invalid(rejection.body_text()))?.0;
-        let host = app.advertised.host.clone().unwrap_or_else(|| super::host_name(&parts.headers));
+        let host = app.site.host.clone().unwrap_or_else(|| access::host_name(&parts.headers));
+        let (identity, method) = (parts.extensions.remove::<Identity>().unwrap_or_default(), parts.method.clone());
+        let route = parts.extensions.get::<MatchedPath>().map_or(String::new(), |route| route.as_str().into());
+        if parts.headers.get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"Pulsar-Java")) {
+            decode_as_java_encodes(&mut path, &route, parts.uri.path());
+        }
         let body = Bytes::from_request(Request::from_parts(parts, body), app).await;
         let body = body.map_err(|rejection| Refusal {
             status: rejection.status().as_u16(),
             ..Refusal::invalid(rejection.body_text())
         })?;
-        Ok(Call { broker: app.broker.clone(), advertised: app.advertised.clone(), host, path, query, body })
+        let call = Call { broker: app.broker.clone(), site: app.site.clone(), identity, host, path, query, body };
+        access::authorize(&call, &method, &route).map(|()| call)
+    }
+}
+
+/// Java's admin client form-encodes a topic's name, and a subscription's twice.
+fn decode_as_java_encodes(path: &mut HashMap<String, String>, route: &str, raw_path: &str) {
+    let decode =
+        |text: &str| percent_encoding::percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
+    for (pattern, raw) in route.split('/').zip(raw_path.split('/')) {
+        match pattern {
+            "{topic}" => _ = path.insert("topic".into(), decode(raw)),
+            "{subscription}" => _ = path.entry("subscription".into()).and_modify(|name| *name = decode(name)),
+            _ => {}
+        }
     }
 }
 

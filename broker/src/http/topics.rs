@@ -57,6 +57,10 @@ pub fn routes() -> Routes {
         .route(&at("truncate"), delete(each(Topic::truncate)))
         .route(&at("terminate"), post(async |call: Call| json(call.topic()?.with(terminate))))
         .route(&at("terminate/partitions"), post(terminate_partitions))
+        .route(
+            &at("createMissedPartitions"),
+            post(async |call: Call| done(call.broker.create_missed_partitions(&call.topic_name()?)?)),
+        )
         .route(&at("compaction"), compaction)
 }
 

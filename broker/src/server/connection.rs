@@ -8,20 +8,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use futures_util::future::OptionFuture;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Advertised;
 use super::consuming::{GatheredAcks, Subscribed};
+use super::credentials::Renewal;
 use super::producing::Producing;
+use super::watching::Watcher;
+use crate::auth::Identity;
 use crate::broker::Broker;
 use crate::outbox::Outbox;
 use crate::peer::Peer;
 use crate::refusal::{Refusal, Result};
+use crate::site::{Site, Visitor};
 use crate::topic::TopicHandle;
 use crate::wire::PROTOCOL_VERSION;
 use crate::wire::commands::{self, TRANSACTION_HANDSHAKE, TRANSACTIONS};
-use crate::wire::frame::{Command, Decoder, Frame, Malformed};
+use crate::wire::frame::{self, Command, Decoder, Frame, Malformed};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// A client that is silent for this long is pinged, and after as long again it is dropped.
@@ -40,13 +44,20 @@ pub(super) enum Ending {
     Malformed(#[from] Malformed),
     #[error("the client has stopped answering")]
     Silent,
+    #[error(transparent)]
+    Refused(Refusal),
     #[error("closed")]
     Closed,
 }
 
 pub(super) struct Connection {
     pub broker: Arc<Broker>,
-    pub advertised: Arc<Advertised>,
+    pub site: Arc<Site>,
+    pub identity: Identity,
+    pub renewal: Renewal,
+    pub watchers: BTreeMap<u64, Watcher>,
+    /// The producers whose sends are being passed over: until when, and from which sequence id.
+    pub passed_over: BTreeMap<u64, (Instant, u64)>,
     pub local_address: String,
     pub peer: Arc<Peer>,
     pub producers: BTreeMap<u64, Producing>,
@@ -93,16 +104,15 @@ impl<R: AsyncRead + Unpin> Input<R> {
     }
 }
 
-/// `addresses` are the client's and the one that it reached.
 pub async fn serve_connection(
     broker: Arc<Broker>,
-    advertised: Arc<Advertised>,
-    addresses: (String, String),
+    site: Arc<Site>,
+    visitor: Visitor,
     reader: impl AsyncRead + Unpin,
-    writer: impl AsyncWrite + Unpin + Send + 'static,
+    mut writer: impl AsyncWrite + Unpin + Send + 'static,
 ) {
     const CONNECT_BYTES_MAX: usize = 64 << 10;
-    let (address, local_address) = addresses;
+    let Visitor { address, local_address, certified } = visitor;
     let mut input = Input {
         socket: reader,
         buffer: BytesMut::new(),
@@ -114,6 +124,21 @@ pub async fn serve_connection(
         Ok(Err(Ending::Malformed(why))) => return tracing::warn!(client = %address, "closing the connection: {why}"),
         _ => return,
     };
+    let token = connect.auth_data.as_deref().filter(|_| connect.auth_method() == "token");
+    let identity = match site.authenticator.identify(token, certified.as_deref(), broker.services.clock.now().wall) {
+        Ok(identity) => identity,
+        Err(refusal) => {
+            tracing::warn!(client = %address, "closing the connection: {refusal}");
+            let farewell = async {
+                writer
+                    .write_all(&frame::encode(&refusal.to_error(commands::NO_REQUEST)))
+                    .await
+                    .and(writer.shutdown().await)
+            };
+            return drop(timeout(HANDSHAKE_TIME, farewell).await);
+        }
+    };
+    let can_renew = connect.features.as_ref().is_some_and(|features| features.auth_refresh());
     let message_bytes_max = broker.services.settings.message_bytes_max;
     input.decoder = Decoder::new(message_bytes_max);
     let client_version = connect.client_version.chars().take(CLIENT_VERSION_CHARS_MAX).collect();
@@ -122,21 +147,42 @@ pub async fn serve_connection(
         server_version: concat!("Ebbline ", env!("CARGO_PKG_VERSION")).into(),
         protocol_version: connect.protocol_version().min(PROTOCOL_VERSION),
         max_message_size: message_bytes_max as i32,
-        features: Some(commands::Features { metadata_without_creation: Some(true) }),
+        features: Some(commands::Features {
+            auth_refresh: None,
+            topic_watchers: Some(true),
+            metadata_without_creation: Some(true),
+        }),
     });
 
     let writing = peer.clone();
     let mut writing = tokio::spawn(async move { writing.outbox.write_to(writer).await });
-    let (producers, consumers, acks, touched) = Default::default();
-    let mut connection =
-        Connection { broker, advertised, local_address, peer, producers, consumers, acks, touched, has_sent: false };
+    let (producers, consumers, acks, touched, watchers, passed_over) = Default::default();
+    let renewal = if can_renew { Renewal::Possible } else { Renewal::Impossible };
+    let mut connection = Connection {
+        broker,
+        site,
+        identity,
+        renewal,
+        watchers,
+        passed_over,
+        local_address,
+        peer,
+        producers,
+        consumers,
+        acks,
+        touched,
+        has_sent: false,
+    };
     let Err(ending) = connection.read(&mut input).await;
     if !matches!(ending, Ending::Closed) {
         tracing::warn!(client = %connection.peer.address, "closing the connection: {ending}");
     }
+    if let Ending::Refused(refusal) = &ending {
+        connection.peer.outbox.send(&refusal.to_error(commands::NO_REQUEST));
+    }
     connection.settle();
     connection.drop_producers();
-    connection.drop_consumers();
+    connection.drop_consumers(!matches!(ending, Ending::Refused(_)));
     connection.peer.outbox.close();
     if timeout(Duration::from_secs(1), &mut writing).await.is_err() {
         writing.abort();
@@ -149,6 +195,8 @@ impl Connection {
         let mut tick = std::pin::pin!(sleep_until(Instant::now() + KEEP_ALIVE / 2));
         let mut silent_ticks = 0;
         loop {
+            self.check_expiry()?;
+            self.end_waiting_for_resends();
             while !self.peer.outbox.exceeds(unsent_max)
                 && let Some(frame) = input.decoder.next(&mut input.buffer)?
             {
@@ -167,9 +215,16 @@ impl Connection {
                 timeout(2 * KEEP_ALIVE, self.peer.outbox.drained_to(unsent_max)).await.map_err(|_| Ending::Silent)?;
                 continue;
             }
+            let expiry = self
+                .time_to_expiry()
+                .map(Duration::from_millis)
+                .filter(|&left| left < KEEP_ALIVE)
+                .map(|left| Instant::now() + left);
+            let appointment = self.passed_over.values().map(|(until, _)| *until).chain(expiry).min();
             tokio::select! {
                 biased;
                 filled = input.fill() => silent_ticks = filled.map(|()| 0)?,
+                Some(()) = OptionFuture::from(appointment.map(sleep_until)) => {}
                 () = &mut tick => {
                     tick.as_mut().reset(Instant::now() + KEEP_ALIVE / 2);
                     silent_ticks += 1;
@@ -184,9 +239,9 @@ impl Connection {
         }
     }
 
-    fn handle(&mut self, frame: Frame) -> Result<(), Malformed> {
+    fn handle(&mut self, frame: Frame) -> Result<(), Ending> {
         if frame.number == commands::Send::NUMBER {
-            return self.send(&frame.command()?, frame.entry);
+            return Ok(self.send(&frame.command()?, frame.entry)?);
         }
         if frame.number == commands::Ack::NUMBER {
             self.acknowledge(frame.command()?);
@@ -211,7 +266,10 @@ impl Connection {
             commands::Seek::NUMBER => self.seek(&frame.command()?),
             commands::GetLastMessageId::NUMBER => self.last_message_id(&frame.command()?),
             commands::ConsumerStats::NUMBER => self.consumer_stats(&frame.command()?),
-            commands::Connect::NUMBER => return Err(Malformed("a second CONNECT".into())),
+            commands::WatchTopics::NUMBER => self.watch(&frame.command()?),
+            commands::WatchTopicsClose::NUMBER => self.stop_watching(&frame.command()?),
+            commands::AuthResponse::NUMBER => self.renew(&frame.command()?)?,
+            commands::Connect::NUMBER => return Err(Malformed("a second CONNECT".into()).into()),
             // Every request that is left has its id in the first field.
             number => self.refuse_unsupported(
                 number,

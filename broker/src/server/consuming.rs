@@ -5,7 +5,8 @@ use std::sync::Arc;
 use cursor::PositionSet;
 
 use super::connection::{Connection, check_room, touch};
-use crate::name::{NAME_BYTES_MAX, TopicName, check_properties};
+use crate::broker::Action;
+use crate::name::{NAME_BYTES_MAX, check_properties};
 use crate::peer::Link;
 use crate::refusal::{Refusal, Result};
 use crate::topic::{ConsumerRef, SubscribeRequest, Topic, TopicHandle};
@@ -39,7 +40,7 @@ impl Connection {
         if command.consumer_name().len() > NAME_BYTES_MAX {
             return Err(Refusal::invalid(format!("a consumer name may have {NAME_BYTES_MAX} bytes")));
         }
-        let name: TopicName = command.topic.parse()?;
+        let name = self.permitted_topic(&command.topic, &[Action::Consume])?;
         let topic = self.broker.topic_for_client(&name, command.force_topic_creation.unwrap_or(true))?;
         self.broker.consumer_schema(&name, command.schema.as_ref())?;
         let link = Link::new(&self.peer, command.consumer_id, self.broker.services.new_id());
@@ -108,7 +109,7 @@ impl Connection {
     pub(super) fn close_consumer(&mut self, command: &commands::CloseConsumer) {
         match self.consumers.remove(&command.consumer_id) {
             Some(Subscribed { consumer, topic }) => {
-                topic.with(|topic| topic.consumer_leaves(&consumer, Some(command.request_id)))
+                topic.with(|topic| topic.consumer_leaves(&consumer, false, Some(command.request_id)))
             }
             None => self.peer.outbox.send(&commands::Success { request_id: command.request_id }),
         }
@@ -144,9 +145,10 @@ impl Connection {
         self.peer.outbox.send(&reply.unwrap_or_else(refused));
     }
 
-    pub(super) fn drop_consumers(&mut self) {
+    /// `is_suspect` unless the broker itself ended the connection for a reason of its own.
+    pub(super) fn drop_consumers(&mut self, is_suspect: bool) {
         for Subscribed { consumer, topic } in std::mem::take(&mut self.consumers).into_values() {
-            topic.with(|topic| topic.consumer_leaves(&consumer, None));
+            topic.with(|topic| topic.consumer_leaves(&consumer, is_suspect, None));
         }
     }
 }

@@ -1,7 +1,8 @@
 //! What clients ask before they produce or consume: partitions, lookups, topic lists and schemas.
 
 use super::connection::Connection;
-use crate::broker::version_bytes;
+use super::watching::list_hash;
+use crate::broker::{ANY_ACTION, Action, version_bytes};
 use crate::name::{Namespace, TopicName};
 use crate::refusal::{Refusal, Result};
 use crate::wire::commands;
@@ -14,17 +15,10 @@ fn error_fields<T>(outcome: &Result<T>) -> (Option<i32>, Option<String>) {
     outcome.as_ref().err().map(|refusal| (refusal.code as i32, refusal.reason.clone())).unzip()
 }
 
-fn client_topic(text: &str) -> Result<TopicName> {
-    let name: TopicName = text.parse()?;
-    if name.local.starts_with("transaction_coordinator_assign") && name.namespace.to_string() == "pulsar/system" {
-        return Err(Refusal::unsupported("transactions are not supported by Ebbline"));
-    }
-    Ok(name)
-}
-
 impl Connection {
     pub(super) fn partitions(&self, command: &commands::Partitions) {
-        let count = client_topic(&command.topic)
+        let count = self
+            .permitted_topic(&command.topic, ANY_ACTION)
             .and_then(|name| self.broker.partition_count(&name, command.may_create.unwrap_or(true)));
         let (error, message) = error_fields(&count);
         self.peer.outbox.send(&commands::PartitionsResponse {
@@ -39,19 +33,21 @@ impl Connection {
     /// Without an advertised address, clients are told to stay with the one that they have. That
     /// works through any port mapping.
     pub(super) fn lookup(&self, command: &commands::Lookup) {
-        let found = client_topic(&command.topic).and_then(|name| self.broker.namespace(&name.namespace));
-        let ((error, message), advertised) = (error_fields(&found), &self.advertised);
-        let address = advertised
-            .host
-            .as_ref()
-            .map_or_else(|| self.local_address.clone(), |host| format!("{host}:{}", advertised.port));
+        let found =
+            self.permitted_topic(&command.topic, ANY_ACTION).and_then(|name| self.broker.namespace(&name.namespace));
+        let ((error, message), site) = (error_fields(&found), &self.site);
+        let url = |scheme: &str, port: u16| {
+            let address =
+                site.host.as_ref().map_or_else(|| self.local_address.clone(), |host| format!("{host}:{port}"));
+            found.is_ok().then(|| format!("{scheme}://{address}"))
+        };
         self.peer.outbox.send(&commands::LookupResponse {
-            url: found.is_ok().then(|| format!("pulsar://{address}")),
-            tls_url: None,
+            url: url("pulsar", site.port),
+            tls_url: site.tls_ports.and_then(|(port, _)| url("pulsar+ssl", port)),
             response: if found.is_ok() { LOOKUP_CONNECT } else { LOOKUP_FAILED },
             request_id: command.request_id,
             authoritative: true,
-            through_service_url: advertised.host.is_none(),
+            through_service_url: site.host.is_none(),
             error,
             message,
         });
@@ -61,22 +57,19 @@ impl Connection {
         let wanted = |name: &&TopicName| {
             [name.persistent, !name.persistent].get(command.mode() as usize).copied().unwrap_or(true)
         };
-        let listed = command.namespace.parse::<Namespace>().map(|namespace| {
-            let topics = self
-                .broker
-                .topics_in(&namespace)
-                .iter()
-                .map(|handle| &handle.name)
-                .filter(wanted)
-                .map(TopicName::to_string)
-                .collect();
-            self.peer.outbox.send(&commands::GetTopicsResponse { request_id: command.request_id, topics });
+        let listed = command.namespace.parse::<Namespace>().and_then(|namespace| {
+            self.broker.authorize(&self.identity, &namespace, ANY_ACTION)?;
+            let names: Vec<_> =
+                self.broker.topics_in(&namespace).iter().map(|handle| &handle.name).filter(wanted).cloned().collect();
+            let (topics, hash) = (names.iter().map(TopicName::to_string).collect(), list_hash(&names));
+            self.peer.outbox.send(&commands::GetTopicsResponse { request_id: command.request_id, topics, hash });
+            Ok(())
         });
         self.answer(command.request_id, listed);
     }
 
     pub(super) fn get_schema(&self, command: &commands::GetSchema) {
-        let found = command.topic.parse::<TopicName>().and_then(|name| {
+        let found = self.permitted_topic(&command.topic, ANY_ACTION).and_then(|name| {
             let version = command.version.as_deref().filter(|version| !version.is_empty());
             let version = version
                 .map(|bytes| bytes.try_into().map(u64::from_be_bytes))
@@ -98,7 +91,9 @@ impl Connection {
 
     pub(super) fn get_or_create_schema(&self, command: &commands::GetOrCreateSchema) {
         let (broker, peer, request_id) = (self.broker.clone(), self.peer.clone(), command.request_id);
-        let version = command.topic.parse().and_then(|name| broker.producer_schema(&name, Some(&command.schema)));
+        let version = self
+            .permitted_topic(&command.topic, &[Action::Produce])
+            .and_then(|name| broker.producer_schema(&name, Some(&command.schema)));
         // The client will put the version on messages, so it must not be lost and given out again.
         tokio::spawn(async move {
             let version = broker.sync().await.and(version);

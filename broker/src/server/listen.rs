@@ -10,12 +10,16 @@ use anyhow::anyhow;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
 
-use super::{Advertised, serve_connection};
+use super::serve_connection;
 use crate::broker::Broker;
 use crate::refusal::Refusal;
+use crate::site::{Site, Visitor};
+use crate::tls;
 use crate::wire::{commands, frame};
 
 /// Descriptors that connections leave to the store and the runtime.
@@ -26,6 +30,7 @@ const HTTP_MAX: u64 = 1000;
 const HTTP_SILENCE: Duration = Duration::from_secs(75);
 /// After a failed accept, which mostly means that descriptors ran out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const TLS_HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const BACKLOG: u32 = 4096;
 
 #[derive(Clone, Copy)]
@@ -61,66 +66,97 @@ pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     })
 }
 
-/// Serves up to `limit` connections at once. One more is sent `refusal` and closed.
-async fn accept<F>(
-    listener: TcpListener,
-    limit: usize,
-    refusal: &[u8],
-    serve: impl Fn(TcpStream, SocketAddr) -> F,
-) -> Infallible
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    let slots = Arc::new(Semaphore::new(limit));
-    loop {
-        match (listener.accept().await, slots.clone().try_acquire_owned()) {
-            (Ok((socket, address)), Ok(slot)) => {
-                _ = socket.set_nodelay(true);
-                let serving = serve(socket, address);
-                tokio::spawn(async move {
-                    serving.await;
-                    drop(slot);
-                });
-            }
-            (Ok((socket, _)), Err(_)) => _ = socket.into_std().and_then(|mut socket| socket.write(refusal)),
-            (Err(error), _) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
+type Reader = Box<dyn AsyncRead + Unpin + Send>;
+type Writer = Box<dyn AsyncWrite + Unpin + Send>;
+
+/// A plain port, and perhaps one with TLS for the same service.
+pub struct Ports {
+    pub plain: TcpListener,
+    pub secure: Option<(TcpListener, TlsAcceptor)>,
+}
+
+async fn greet(socket: TcpStream, address: SocketAddr, tls: Option<TlsAcceptor>) -> Option<(Visitor, Reader, Writer)> {
+    _ = socket.set_nodelay(true);
+    let mut visitor =
+        Visitor { address: address.to_string(), local_address: socket.local_addr().ok()?.to_string(), certified: None };
+    let Some(tls) = tls else {
+        let (reader, writer) = socket.into_split();
+        return Some((visitor, Box::new(reader), Box::new(writer)));
+    };
+    let stream = tokio::time::timeout(TLS_HANDSHAKE_TIME, tls.accept(socket)).await.ok()?;
+    let stream =
+        stream.inspect_err(|error| tracing::warn!(client = %address, "the TLS handshake failed: {error}")).ok()?;
+    visitor.certified = stream.get_ref().1.peer_certificates().and_then(|chain| tls::common_name(chain.first()?));
+    let (reader, writer) = tokio::io::split(stream);
+    Some((visitor, Box::new(reader), Box::new(writer)))
+}
+
+impl Ports {
+    /// Serves up to `limit` connections at once. One more is sent `refusal` and closed.
+    async fn serve<F>(
+        self,
+        limit: usize,
+        refusal: &[u8],
+        serve: impl FnOnce(Visitor, Reader, Writer) -> F + Clone + Send + 'static,
+    ) -> Infallible
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let slots = Arc::new(Semaphore::new(limit));
+        loop {
+            let secure = self.secure.as_ref().map(async |(listener, tls)| (listener.accept().await, Some(tls.clone())));
+            let (accepted, tls) = tokio::select! {
+                accepted = self.plain.accept() => (accepted, None),
+                Some(accepted) = futures_util::future::OptionFuture::from(secure) => accepted,
+            };
+            match (accepted, slots.clone().try_acquire_owned()) {
+                (Ok((socket, address)), Ok(slot)) => {
+                    let serve = serve.clone();
+                    tokio::spawn(async move {
+                        if let Some((visitor, reader, writer)) = greet(socket, address, tls).await {
+                            serve(visitor, reader, writer).await;
+                        }
+                        drop(slot);
+                    });
+                }
+                (Ok((socket, _)), Err(_)) if tls.is_none() => {
+                    _ = socket.into_std().and_then(|mut socket| socket.write(refusal))
+                }
+                (Ok(_), Err(_)) => {}
+                (Err(error), _) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
             }
         }
+    }
+
+    pub async fn serve_clients(self, broker: Arc<Broker>, site: Arc<Site>, limits: Limits) -> Infallible {
+        let refusal = frame::encode(&too_many(limits.clients).to_error(commands::NO_REQUEST));
+        self.serve(limits.clients, &refusal, |visitor, reader, writer| {
+            serve_connection(broker, site, visitor, reader, writer)
+        })
+        .await
+    }
+
+    pub async fn serve_http(self, routes: axum::Router, limits: Limits) -> Infallible {
+        let body = serde_json::json!({ "reason": too_many(limits.http).reason }).to_string();
+        let head = "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json";
+        let refusal = format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+        let serve = |visitor: Visitor, reader, writer| async move {
+            let routes = TowerToHyperService::new(routes);
+            let service = hyper::service::service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+                request.extensions_mut().insert(visitor.clone());
+                hyper::service::Service::call(&routes, request)
+            });
+            let mut http = hyper::server::conn::http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(HTTP_SILENCE);
+            _ = http.serve_connection(TokioIo::new(tokio::io::join(reader, writer)), service).await;
+        };
+        self.serve(limits.http, refusal.as_bytes(), serve).await
     }
 }
 
 fn too_many(limit: usize) -> Refusal {
     Refusal::try_again(format!("the broker has reached its limit of {limit} connections"))
-}
-
-pub async fn serve_clients(
-    listener: TcpListener,
-    broker: Arc<Broker>,
-    advertised: Arc<Advertised>,
-    limits: Limits,
-) -> Infallible {
-    let refusal = frame::encode(&too_many(limits.clients).to_error(commands::NO_REQUEST));
-    let serve = |socket: TcpStream, address: SocketAddr| {
-        let addresses = (address.to_string(), socket.local_addr().unwrap_or(address).to_string());
-        let (reader, writer) = socket.into_split();
-        serve_connection(broker.clone(), advertised.clone(), addresses, reader, writer)
-    };
-    accept(listener, limits.clients, &refusal, serve).await
-}
-
-pub async fn serve_http(listener: TcpListener, routes: axum::Router, limits: Limits) -> Infallible {
-    let body = serde_json::json!({ "reason": too_many(limits.http).reason }).to_string();
-    let refusal = format!(
-        "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
-        body.len()
-    );
-    let serve = |socket: TcpStream, _| {
-        let mut http = hyper::server::conn::http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HTTP_SILENCE);
-        let serving = http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes.clone()));
-        async { _ = serving.await }
-    };
-    accept(listener, limits.http, refusal.as_bytes(), serve).await
 }

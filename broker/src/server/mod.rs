@@ -2,9 +2,11 @@
 
 mod connection;
 mod consuming;
+mod credentials;
 mod discovery;
 mod listen;
 mod producing;
+mod watching;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,24 +15,18 @@ use anyhow::{Context, anyhow};
 use ledger::{Access, Store};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::auth::{self, Authenticator};
 use crate::broker::{Broker, OpenError};
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::http;
+use crate::site::Site;
 use crate::storage::tags;
+use crate::{http, tls};
 pub use connection::serve_connection;
+use listen::Ports;
 
 /// Time for the last receipts to reach their sockets.
 const FAREWELL: Duration = Duration::from_millis(50);
-
-/// Where clients are told to find this broker.
-#[derive(Clone, Debug, Default)]
-pub struct Advertised {
-    /// Without one, clients keep to the address that they already have.
-    pub host: Option<String>,
-    pub port: u16,
-    pub http_port: u16,
-}
 
 pub fn store_options(access: Access) -> ledger::Options {
     let mut options = ledger::Options::default();
@@ -55,31 +51,57 @@ async fn open(config: &Config) -> anyhow::Result<Arc<Broker>> {
     })
 }
 
+/// Reads keys and binds ports, so that a mistake in either shows before the data is touched.
+fn listen(config: &Config) -> anyhow::Result<(Ports, Ports, Site)> {
+    let security = &config.security;
+    let tls = match (&security.tls_cert, &security.tls_key, security.tls_client_ca.as_deref()) {
+        (Some(certificate), Some(key), client_ca) => Some(tls::acceptor(certificate, key, client_ca)?),
+        (None, None, None) => None,
+        _ => anyhow::bail!("TLS needs both a certificate and its key"),
+    };
+    let secret = security.token_secret_key.as_deref().map(auth::read_secret).transpose()?;
+    let authenticator =
+        Authenticator::new(secret.as_deref(), security.tls_client_ca.is_some(), security.superuser_roles.clone());
+    let ports = |plain: (u16, &str), secure: (u16, &str)| {
+        let bind = |(port, flag)| listen::bind((config.bind, port).into(), flag);
+        anyhow::Ok(Ports {
+            plain: bind(plain)?,
+            secure: tls.clone().map(|tls| bind(secure).map(|listener| (listener, tls))).transpose()?,
+        })
+    };
+    let clients = ports((config.port, "--port"), (security.tls_port, "--tls-port"))?;
+    let admins = ports((config.http_port, "--http-port"), (security.https_port, "--https-port"))?;
+    let secure_port = |ports: &Ports| Some(ports.secure.as_ref()?.0.local_addr().ok()?.port());
+    let site = Site {
+        host: config.advertised_address.clone(),
+        port: config.advertised_port.unwrap_or(clients.plain.local_addr()?.port()),
+        http_port: admins.plain.local_addr()?.port(),
+        tls_ports: secure_port(&clients).zip(secure_port(&admins)),
+        is_loopback: config.bind.is_loopback(),
+        authenticator,
+    };
+    Ok((clients, admins, site))
+}
+
 /// Serves until a signal asks to stop, or until the log fails.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Past a limit on file size, a write is to fail with its reason rather than kill the process.
     let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let connections = listen::Limits::for_this_process();
-    let clients = listen::bind((config.bind, config.port).into(), "--port")?;
-    let admins = listen::bind((config.bind, config.http_port).into(), "--http-port")?;
-    let (address, http_address) = (clients.local_addr()?, admins.local_addr()?);
-    let broker = open(&config).await?;
-    let advertised = Advertised {
-        host: config.advertised_address,
-        port: config.advertised_port.unwrap_or(address.port()),
-        http_port: http_address.port(),
-    };
-
-    tracing::info!("listening on pulsar://{address} and http://{http_address}");
-    tracing::info!("data in {} through {}", config.data_dir.display(), broker.store().io_path());
-    if !config.bind.is_loopback() {
+    let (clients, admins, site) = listen(&config)?;
+    let (broker, site) = (open(&config).await?, Arc::new(site));
+    if let Some((secure, secure_http)) = clients.secure.as_ref().zip(admins.secure.as_ref()) {
+        tracing::info!("TLS on pulsar+ssl://{} and https://{}", secure.0.local_addr()?, secure_http.0.local_addr()?);
+    }
+    if !(site.is_loopback || site.authenticator.is_on()) {
         tracing::warn!("NO AUTHENTICATION: anyone who can reach {} can read, write and delete everything", config.bind);
     }
-    let routes = http::routes(broker.clone(), advertised.clone(), config.bind.is_loopback());
+    tracing::info!("data in {} through {}", config.data_dir.display(), broker.store().io_path());
+    tracing::info!("listening on pulsar://{} and http://{}", clients.plain.local_addr()?, admins.plain.local_addr()?);
     tokio::select! {
-        never = listen::serve_clients(clients, broker.clone(), Arc::new(advertised), connections) => match never {},
-        never = listen::serve_http(admins, routes, connections) => match never {},
+        never = clients.serve_clients(broker.clone(), site.clone(), connections) => match never {},
+        never = admins.serve_http(http::routes(broker.clone(), site.clone()), connections) => match never {},
         outcome = broker.store().stopped() => outcome.context("stopping, so that nothing more is confirmed")?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

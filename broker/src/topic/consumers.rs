@@ -92,12 +92,12 @@ impl Topic {
         consumer: &ConsumerRef,
     ) -> Result<&'a mut Subscription> {
         let subscription = subscriptions.get_mut(&consumer.subscription).filter(|_| !consumer.link.is_closed());
-        subscription.ok_or_else(|| Refusal::in_use("the consumer is closed"))
+        subscription.map(Box::as_mut).ok_or_else(|| Refusal::in_use("the consumer is closed"))
     }
 
     pub fn flow(&mut self, consumer: &ConsumerRef, permits: u32) {
         if let Ok(subscription) = Topic::attached(&mut self.subscriptions, consumer) {
-            subscription.grant(consumer.link.key, permits);
+            subscription.grant(consumer.link.key, permits, self.content.now);
         }
     }
 
@@ -173,10 +173,10 @@ impl Topic {
         }
     }
 
-    /// Detaches a consumer whose client closed it with this request, or whose connection dropped.
-    pub fn consumer_leaves(&mut self, consumer: &ConsumerRef, close_request: Option<u64>) {
+    /// Detaches a consumer whose connection `dropped`, or that was closed, perhaps by this request.
+    pub fn consumer_leaves(&mut self, consumer: &ConsumerRef, dropped: bool, close_request: Option<u64>) {
         if let Ok(subscription) = Topic::attached(&mut self.subscriptions, consumer) {
-            subscription.detach(&self.content, consumer.link.key, close_request.is_none());
+            subscription.detach(&self.content, consumer.link.key, dropped);
             subscription.save(&mut self.pipeline.writer);
             self.sweep.wanted = true;
             if subscription.is_abandoned(&self.content) {

@@ -98,7 +98,7 @@ impl Topic {
         let mut subscription = Subscription::new(&self.content, name.into(), record, durable);
         subscription.save_record(&self.content, &mut self.pipeline.writer);
         subscription.recount(&self.content);
-        self.subscriptions.insert(name.into(), subscription);
+        self.subscriptions.insert(name.into(), Box::new(subscription));
         self.hold_backlog_of(name);
         Ok(())
     }

@@ -124,7 +124,8 @@ impl Pipeline {
     }
 }
 
-type Subscriptions = BTreeMap<String, Subscription>;
+/// Boxed, because a tree's node has room for eleven and most topics have one.
+type Subscriptions = BTreeMap<String, Box<Subscription>>;
 
 pub struct Topic {
     name: TopicName,
@@ -198,7 +199,7 @@ impl Topic {
             let entries = claim(Holds::Cursor, record.id);
             let mut subscription = Subscription::new(&self.content, name.clone(), record, true);
             subscription.recover(&self.content, entries).await?;
-            self.subscriptions.insert(name, subscription);
+            self.subscriptions.insert(name, Box::new(subscription));
         }
         inventory.unclaimed().for_each(|(_, entries)| self.pipeline.writer.release(&entries));
         self.retention.reconsider(&self.content.stored);
@@ -292,7 +293,8 @@ impl Topic {
             let (now, mut deadline) = (self.content.now, Deadline::default());
             let fell_due = self.content.schedule.advance(now.wall, &mut deadline);
             self.retention.reconsider(&fell_due);
-            self.sweep.wanted |= !fell_due.is_empty() || self.subscriptions.values().any(Subscription::has_news);
+            self.sweep.wanted |=
+                !fell_due.is_empty() || self.subscriptions.values().any(|subscription| subscription.has_news());
             let earliest_sweep = self.sweep.last_steady.map_or(0, |last| last + SWEEP_INTERVAL_MS);
             if (self.sweep.wanted || self.sweep.deadline.has_passed(now)) && now.steady >= earliest_sweep {
                 self.sweep_now();
@@ -353,11 +355,11 @@ impl Topic {
     }
 
     fn durable_subscriptions(&self) -> impl Iterator<Item = &Subscription> {
-        self.subscriptions.values().filter(|subscription| subscription.is_durable())
+        self.subscriptions.values().map(Box::as_ref).filter(|subscription| subscription.is_durable())
     }
 
     fn subscription(&self, name: &str) -> Result<&Subscription> {
-        self.subscriptions.get(name).ok_or_else(|| no_subscription(&self.name, name))
+        self.subscriptions.get(name).map(Box::as_ref).ok_or_else(|| no_subscription(&self.name, name))
     }
 
     /// What the entries in the topic amount to.

@@ -235,7 +235,8 @@ impl Topic {
     /// Forgets a producer and its held sends.
     pub fn remove_producer(&mut self, key: u64) -> Option<Arc<Link>> {
         self.producers.waiting.retain(|producer| producer.link.key != key);
-        let link = self.producers.connected.remove(&key)?.link;
+        let Producer { link, held, .. } = self.producers.connected.remove(&key)?;
+        held.front().into_iter().for_each(|send| _ = link.first_dropped.set(send.command.sequence_id));
         link.close();
         Some(link)
     }
@@ -247,7 +248,7 @@ impl Topic {
     }
 
     /// Makes the client create the producer anew and send again what is unconfirmed.
-    pub(super) fn close_producer(&mut self, key: u64) {
+    pub fn close_producer(&mut self, key: u64) {
         if let Some(link) = self.remove_producer(key) {
             self.pipeline.reply(&link.peer, &commands::CloseProducer { producer_id: link.id, request_id: NO_REQUEST });
         }

@@ -28,7 +28,7 @@ pub struct Sent<'a> {
 }
 
 pub(super) struct HeldSend {
-    command: commands::Send,
+    pub command: commands::Send,
     entry: Result<Bytes, Refusal>,
 }
 

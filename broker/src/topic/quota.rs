@@ -36,10 +36,15 @@ impl Topic {
             }
             Some((_, QuotaAction::Evict)) | None => {}
             Some((limit, action)) => {
+                // Held dead letters are a backlog too, of whoever is to deal with them.
+                let letters =
+                    (!self.record.origins.is_empty()).then(|| self.content.size_of(self.letters.held()).bytes);
                 let largest = self
                     .durable_subscriptions()
-                    .map(|subscription| subscription.backlog().bytes + self.inflow.bytes)
-                    .max();
+                    .map(|subscription| subscription.backlog().bytes)
+                    .chain(letters)
+                    .max()
+                    .map(|bytes| bytes + self.inflow.bytes);
                 exceeded = largest
                     .filter(|&bytes| bytes >= limit.max(1))
                     .map(|_| (action, format!("its backlog has reached {limit} bytes")));
@@ -87,7 +92,9 @@ impl Topic {
                 .saturating_sub(subscription.waiting_size(content).bytes)
                 .saturating_sub(limit);
             if excess > 0 {
-                let evictable = subscription.unacknowledged(content) - content.schedule.waiting();
+                let mut evictable = subscription.unacknowledged(content) - content.schedule.waiting();
+                // The newest may overshoot, or a message larger than the quota would reach nobody.
+                evictable -= &content.whole_messages(&evictable.last().into_iter().collect());
                 subscription
                     .evict(content, &content.whole_messages(&content.oldest(&evictable, excess, |size| size.bytes)));
             }

@@ -49,7 +49,7 @@ impl Topic {
             })
         });
         let (mut out_rates, mut out) = ((0.0, 0.0), totals.delivered);
-        for meter in self.subscriptions.values().map(Subscription::delivered) {
+        for meter in self.subscriptions.values().map(|subscription| subscription.delivered()) {
             let rates = meter.rates(now);
             (out_rates, out) =
                 ((out_rates.0 + rates.0, out_rates.1 + rates.1), (out.0 + meter.messages, out.1 + meter.bytes));

@@ -23,10 +23,18 @@ super::messages! {
         1 mode: i32 [int32, required], 3 ranges: Vec<HashRange> [message, repeated],
         4 allow_out_of_order: Option<bool> [bool, optional],
     }
-    Features { 5 metadata_without_creation: Option<bool> [bool, optional] }
+    Features {
+        1 auth_refresh: Option<bool> [bool, optional], 4 topic_watchers: Option<bool> [bool, optional],
+        5 metadata_without_creation: Option<bool> [bool, optional],
+    }
+    AuthData { 1 method: String [string, required], 2 data: Vec<u8> [bytes = "vec", required] }
     AnyRequest { 1 request_id: u64 [uint64, required] }
 
-    Connect = 2 { 1 client_version: String [string, required], 4 protocol_version: Option<i32> [int32, optional] }
+    Connect = 2 {
+        1 client_version: String [string, required], 3 auth_data: Option<Vec<u8>> [bytes = "vec", optional],
+        4 protocol_version: Option<i32> [int32, optional], 5 auth_method: Option<String> [string, optional],
+        10 features: Option<Features> [message, optional],
+    }
     Connected = 3 {
         1 server_version: String [string, required], 2 protocol_version: i32 [int32, required],
         3 max_message_size: i32 [int32, required], 4 features: Option<Features> [message, optional],
@@ -122,7 +130,7 @@ super::messages! {
     }
     ActiveConsumerChange = 31 { 1 consumer_id: u64 [uint64, required], 2 active: bool [bool, required] }
     GetTopics = 32 { 1 request_id: u64 [uint64, required], 2 namespace: String [string, required], 3 mode: Option<i32> [int32, optional] }
-    GetTopicsResponse = 33 { 1 request_id: u64 [uint64, required], 2 topics: Vec<String> [string, repeated] }
+    GetTopicsResponse = 33 { 1 request_id: u64 [uint64, required], 2 topics: Vec<String> [string, repeated], 4 hash: String [string, required] }
     GetSchema = 34 {
         1 request_id: u64 [uint64, required], 2 topic: String [string, required], 3 version: Option<Bytes> [bytes = "bytes", optional],
     }
@@ -130,6 +138,8 @@ super::messages! {
         1 request_id: u64 [uint64, required], 2 error: Option<i32> [int32, optional], 3 message: Option<String> [string, optional],
         4 schema: Option<Schema> [message, optional], 5 version: Option<Bytes> [bytes = "bytes", optional],
     }
+    AuthChallenge = 36 { 2 challenge: AuthData [message, required] }
+    AuthResponse = 37 { 2 response: AuthData [message, required] }
     AckResponse = 38 {
         1 consumer_id: u64 [uint64, required], 4 error: Option<i32> [int32, optional], 5 message: Option<String> [string, optional],
         6 request_id: u64 [uint64, required],
@@ -142,6 +152,20 @@ super::messages! {
     TransactionHandshakeResponse = 63 {
         1 request_id: u64 [uint64, required], 2 error: i32 [int32, required], 3 message: String [string, required],
     }
+    WatchTopics = 64 {
+        1 request_id: u64 [uint64, required], 2 watcher_id: u64 [uint64, required],
+        3 namespace: String [string, required], 4 pattern: String [string, required],
+        5 hash: Option<String> [string, optional],
+    }
+    WatchTopicsSuccess = 65 {
+        1 request_id: u64 [uint64, required], 2 watcher_id: u64 [uint64, required],
+        3 topics: Vec<String> [string, repeated], 4 hash: String [string, required],
+    }
+    WatchTopicsUpdate = 66 {
+        1 watcher_id: u64 [uint64, required], 2 added: Vec<String> [string, repeated],
+        3 deleted: Vec<String> [string, repeated], 4 hash: String [string, required],
+    }
+    WatchTopicsClose = 67 { 1 request_id: u64 [uint64, required], 2 watcher_id: u64 [uint64, required] }
 }
 
 /// The request id of a close that the broker starts.

@@ -29,6 +29,8 @@ use messages;
 pub enum ServerError {
     Metadata = 1,
     Persistence = 2,
+    Authentication = 3,
+    Authorization = 4,
     ConsumerBusy = 5,
     ServiceNotReady = 6,
     QuotaExceeded = 8,

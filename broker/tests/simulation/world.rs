@@ -92,7 +92,7 @@ impl World {
         let (near, far) = tokio::io::duplex(64 << 10);
         let ((reader, writer), (far_reader, far_writer)) = (tokio::io::split(near), tokio::io::split(far));
         tokio::spawn(serve_connection(self.broker.clone(), Arc::default(), Default::default(), far_reader, far_writer));
-        Connection::over(reader, writer).await
+        Connection::over(reader, writer, None).await
     }
 
     /// Fails as soon as the store stops, as a client's connection would.

@@ -183,7 +183,11 @@ impl<T: Transport> Disk for RealDisk<T> {
 
     fn free_bytes(&self) -> Pending<u64> {
         let volume = rustix::fs::statvfs(&self.directory.path).map_err(io::Error::from);
-        std::future::ready(volume.map(|volume| volume.f_bavail.saturating_mul(volume.f_frsize))).boxed_local()
+        // A file system without a size, such as ramfs, says that it has no blocks at all.
+        let free = |volume: rustix::fs::StatVfs| {
+            if volume.f_blocks == 0 { 1 << 50 } else { volume.f_bavail.saturating_mul(volume.f_frsize) }
+        };
+        std::future::ready(volume.map(free)).boxed_local()
     }
 
     fn compute(&self, job: Box<dyn FnOnce() + Send>) -> Pending<()> {

@@ -30,7 +30,7 @@ impl Engine {
         };
         let (dead, edit) = {
             let mut layout = self.shared.layout.write();
-            let dead = layout.remove_dead_segments();
+            let dead = if self.shared.is_backing_up() { Vec::new() } else { layout.remove_dead_segments() };
             if !layout.needs_record() && self.manifest.get().length_max > 0 {
                 return Ok(());
             }

@@ -117,6 +117,7 @@ impl Engine {
 
     /// Makes a durable frame of the open segment `id` visible.
     fn apply(&self, id: SegmentId, frame: &Frame) {
+        let _applying = self.shared.applying.lock();
         self.shared.layout.write().add_entries(id, &frame.entries);
         for (ledger, entries) in &frame.releases {
             let parts = self.shared.split(*ledger, entries);

@@ -84,7 +84,7 @@ impl Engine {
             }
             while self.paced(self.unlink_one()).await? {}
             let (ripe, is_over_budget) = reclaimer.choose(self);
-            if !ripe.is_empty() && reclaimer.work(self, ripe).await? {
+            if !ripe.is_empty() && !self.shared.is_backing_up() && reclaimer.work(self, ripe).await? {
                 continue;
             }
             sleep(TICK).await;
@@ -211,7 +211,7 @@ impl Reclaimer {
         else {
             return Ok(false);
         };
-        if self.cannot_punch {
+        if self.cannot_punch || engine.shared.is_backing_up() {
             return Ok(false);
         }
         let holes = engine.dead_stretches(id, length, (length / 64).max(BLOCK as u64));

@@ -43,7 +43,8 @@ impl Engine {
             None => {
                 let header =
                     Header { identity: random.u64(..), segment_bytes: options.segment_bytes, ..Header::default() };
-                let counters = Counters { next_ledger: 1, next_segment: 1, ..Counters::default() };
+                let (epoch, next_ledger) = options.first_ids;
+                let counters = Counters { epoch, next_ledger, next_segment: 1, ..Counters::default() };
                 Contents { header, edits: vec![Edit { counters, ..Edit::default() }], damage: None }
             }
         };
@@ -55,7 +56,7 @@ impl Engine {
         options.segment_bytes = header.segment_bytes;
 
         let epoch = counters.epoch + u64::from(writable);
-        let (shared, read_jobs) = Shared::new(&*disk, options, layout, epoch);
+        let (shared, read_jobs) = Shared::new(disk.mapper(), disk.describe(), options, layout, epoch);
         shared.next_ledger.store(counters.next_ledger, Relaxed);
         let past_files = files.keys().filter_map(|file| file.segment()).max().map_or(0, |id| id + 1);
         let engine = Engine {

@@ -105,7 +105,11 @@ impl Engine {
         };
         let full = room < (FULL_BELOW_SEGMENTS + u64::from(was_full)) * segment_bytes;
         match (was_full, full) {
-            (false, true) => tracing::warn!("the disk is nearly full: {free} bytes are free"),
+            (false, true) => tracing::warn!(
+                "the disk is nearly full: {} MiB are free, and {} MiB are needed",
+                room >> 20,
+                ((FULL_BELOW_SEGMENTS + 1) * segment_bytes) >> 20
+            ),
             (true, false) => tracing::info!("the disk has room again"),
             _ => {}
         }

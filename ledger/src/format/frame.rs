@@ -104,6 +104,24 @@ pub fn encode(batches: Vec<Batch>, stamp: Stamp, salt: u64, offset: u64) -> (Fra
     (Frame { stamp, length, entries, releases }, buffer)
 }
 
+/// A frame, for offset 0 and salt 0, with any bytes as its table of contents.
+#[cfg(feature = "fuzzing")]
+pub fn around(contents: &[u8], entry_bytes: usize) -> Vec<u8> {
+    let lengths = [contents.len() as u32, entry_bytes as u32].map(u32::to_le_bytes);
+    let mut frame = [&MAGIC[..], &[0; 20], lengths.as_flattened(), contents].concat();
+    let contents_end = frame.len();
+    frame.resize((contents_end + entry_bytes).next_multiple_of(BLOCK), 0);
+    let checksum = salted_checksum(0, 0, &[&frame[8..contents_end], &frame[contents_end + entry_bytes..]]);
+    frame[4..8].copy_from_slice(&checksum.to_le_bytes());
+    frame
+}
+
+/// How long the frame that starts with these bytes claims to be.
+pub fn stated_length(start: &[u8]) -> Option<usize> {
+    let mut lengths = Reader::new(start.get(HEADER_BYTES - 8..)?);
+    Some((HEADER_BYTES + lengths.u32()? as usize + lengths.u32()? as usize).next_multiple_of(BLOCK))
+}
+
 /// The frame at `offset` of a segment's bytes, if its header and table of contents are intact.
 pub fn decode(segment: &[u8], salt: u64, offset: usize) -> Option<Frame> {
     let bytes = segment.get(offset..)?;

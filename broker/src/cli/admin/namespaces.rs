@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Request, policies, request};
-use crate::broker::CLUSTER;
+use crate::broker::{Action, CLUSTER};
 use crate::cli::{namespace_path, output};
 use crate::client::encode;
 use crate::name::Namespace;
@@ -89,6 +89,23 @@ pub enum Namespaces {
         #[arg(short, long, alias = "sub")]
         subscription: String,
     },
+    /// Show what each role may do
+    Permissions { namespace: Namespace },
+    /// Replace what a role may do
+    GrantPermission {
+        namespace: Namespace,
+        #[arg(short, long)]
+        role: String,
+        /// produce, consume, or both with a comma
+        #[arg(short, long, value_delimiter = ',', required = true)]
+        actions: Vec<Action>,
+    },
+    /// Take all that away
+    RevokePermission {
+        namespace: Namespace,
+        #[arg(short, long)]
+        role: String,
+    },
     #[command(flatten)]
     Policy(policies::Verb<Namespace>),
 }
@@ -113,6 +130,13 @@ impl Namespaces {
             }
             Namespaces::Unsubscribe { namespace, subscription } => {
                 request("POST", at(&namespace, &format!("/unsubscribe/{}", encode(&subscription))))
+            }
+            Namespaces::Permissions { namespace } => request("GET", at(&namespace, "/permissions")),
+            Namespaces::GrantPermission { namespace, role, actions } => {
+                request("POST", at(&namespace, "/permissions/") + &encode(&role)).with(actions)
+            }
+            Namespaces::RevokePermission { namespace, role } => {
+                request("DELETE", at(&namespace, "/permissions/") + &encode(&role))
             }
             Namespaces::Policy(verb) => verb.request()?,
         })

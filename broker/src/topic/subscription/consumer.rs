@@ -23,6 +23,7 @@ pub struct Consumer {
     pub(super) priority: i32,
     pub(super) metadata: BTreeMap<String, String>,
     pub(super) since: u64,
+    pub(super) last_flow: u64,
     pub(super) reads_compacted: bool,
     /// The slots that it claims, if it chose them itself.
     pub(super) ranges: Option<Vec<RangeInclusive<u16>>>,
@@ -68,6 +69,7 @@ impl Consumer {
             ranges: ranges.transpose()?,
             allows_out_of_order: command.key_shared.as_ref().is_some_and(|meta| meta.allow_out_of_order()),
             epoch: command.epoch,
+            last_flow: 0,
             permits: 0,
             held: PositionSet::default(),
             held_messages: 0,

@@ -77,9 +77,10 @@ impl Subscription {
         Ok(())
     }
 
-    pub fn grant(&mut self, key: u64, permits: u32) {
+    pub fn grant(&mut self, key: u64, permits: u32, now: Now) {
         if let Some(consumer) = self.dispatcher.as_mut().and_then(|dispatcher| dispatcher.consumer_mut(key)) {
             consumer.permits = consumer.permits.saturating_add(permits.into());
+            consumer.last_flow = now.wall;
         }
     }
 

@@ -56,6 +56,7 @@ impl Subscription {
                 "msgOutCounter": consumer.delivered.messages, "bytesOutCounter": consumer.delivered.bytes,
                 "address": consumer.link.peer.address, "clientVersion": consumer.link.peer.client_version,
                 "connectedSince": timestamp(consumer.since), "metadata": consumer.metadata,
+                "lastConsumedFlowTimestamp": consumer.last_flow,
             })
         });
         let delays = self.last_kind.is_none_or(|kind| super::dispatcher::delays(content, kind, self.is_durable()));
@@ -67,6 +68,7 @@ impl Subscription {
         let (rate, throughput) = counts.delivered.rates(now);
         json!({
             "type": self.kind_name(), "isDurable": self.is_durable(), "durable": self.is_durable(), "isReplicated": false,
+            "consumersAfterMarkDeletePosition": {},
             "msgBacklog": self.backlog.weight, "backlogSize": self.backlog.bytes,
             "msgDelayed": delayed, "msgBacklogNoDelayed": self.backlog.weight.saturating_sub(delayed), "unackedMessages": unacknowledged,
             "blockedSubscriptionOnUnackedMsgs": self.is_over(unacknowledged, content.policy.policies.unacknowledged_per_subscription),

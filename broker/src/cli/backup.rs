@@ -1,0 +1,73 @@
+//! `ebbline backup` and `ebbline restore`. Each result gets its name only once it is whole.
+
+use std::fs::{self, File};
+use std::io::{BufReader, Seek};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use indicatif::{BinaryBytes, ProgressBar};
+use ledger::{Access, BackupReader};
+
+use super::output;
+use crate::client::AdminClient;
+use crate::server::store_options;
+
+#[derive(clap::Args)]
+pub struct BackupArgs {
+    /// A new file
+    file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    /// What `ebbline backup` wrote
+    file: PathBuf,
+    /// A new or empty data directory
+    #[arg(value_name = "DIR")]
+    data_dir: PathBuf,
+}
+
+fn parent(path: &Path) -> anyhow::Result<PathBuf> {
+    Ok(std::path::absolute(path)?.parent().context("the root directory cannot be used")?.into())
+}
+
+pub fn backup(client: &AdminClient, BackupArgs { file }: BackupArgs) -> anyhow::Result<()> {
+    ensure!(!file.exists(), "{} exists already", file.display());
+    let directory = parent(&file)?;
+    let mut partial = tempfile::NamedTempFile::new_in(&directory)
+        .with_context(|| format!("cannot write in {}", directory.display()))?;
+    let mut stream = ProgressBar::no_length().wrap_read(client.stream("/ebbline/v1/backup")?);
+    let bytes =
+        std::io::copy(&mut stream, &mut partial).context("the backup broke off; the broker's log may say why")?;
+    partial.as_file().sync_all()?;
+    partial.rewind()?;
+    let entries = BackupReader::new(BufReader::new(partial.as_file()))?.verify()?;
+    partial.persist_noclobber(&file)?;
+    File::open(directory)?.sync_all()?;
+    output::line(format!("{entries} entries, {}, are in {}", BinaryBytes(bytes), file.display()))
+}
+
+pub async fn restore(RestoreArgs { file, data_dir }: RestoreArgs) -> anyhow::Result<()> {
+    ensure!(
+        fs::read_dir(&data_dir).map_or(!data_dir.exists(), |mut files| files.next().is_none()),
+        "{} is not empty",
+        data_dir.display()
+    );
+    let source = File::open(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let source = ProgressBar::new(source.metadata()?.len()).wrap_read(BufReader::new(source));
+    let reader = BackupReader::new(source).with_context(|| file.display().to_string())?;
+    // Built inside, since the directory may be a mount point. Segments without a manifest stop a
+    // start, so the manifest is moved last.
+    fs::create_dir_all(&data_dir).with_context(|| format!("cannot create {}", data_dir.display()))?;
+    let partial = tempfile::tempdir_in(&data_dir).with_context(|| format!("cannot write in {}", data_dir.display()))?;
+    reader.restore(partial.path(), store_options(Access::Write)).await.with_context(|| file.display().to_string())?;
+    let mut names: Vec<_> =
+        fs::read_dir(partial.path())?.map(|file| Ok(file?.file_name())).collect::<anyhow::Result<_>>()?;
+    names.sort_by_key(|name| name == "MANIFEST");
+    for name in names {
+        fs::rename(partial.path().join(&name), data_dir.join(&name))?;
+        File::open(&data_dir)?.sync_all()?;
+    }
+    File::open(parent(&data_dir)?)?.sync_all()?;
+    output::line(format!("Restored; start it with: ebbline serve --data-dir {}", data_dir.display()))
+}

@@ -1,0 +1,58 @@
+//! Who may call what. Unless a route is opened to more here, only admins may.
+
+use axum::http::{HeaderMap, Method, header};
+
+use super::App;
+use super::request::Call;
+use crate::auth::Identity;
+use crate::broker::{ANY_ACTION, Action};
+use crate::refusal::{Refusal, Result};
+
+pub fn identify(app: &App, headers: &HeaderMap, certified: Option<&str>) -> Result<Identity> {
+    let token = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    app.site.authenticator.identify(token, certified, app.broker.services.clock.now().wall)
+}
+
+/// `route` is the pattern that matched, so no name that a user chose is in it.
+pub fn authorize(call: &Call, method: &Method, route: &str) -> Result<()> {
+    let (broker, who, reads) = (&call.broker, &call.identity, method == Method::GET);
+    if call.text("namespace").is_empty() {
+        let is_own_tenant = reads && broker.is_admin(who, call.text("tenant"));
+        let refusal = || Refusal::forbidden(format!("the role {:?} is not a superuser", who.role));
+        return if who.is_superuser || is_own_tenant { Ok(()) } else { Err(refusal()) };
+    }
+    let is_discovery = route.starts_with("/lookup/")
+        || route.starts_with("/admin/v2/schemas/")
+        || ["/partitions", "/topics"].iter().any(|end| route.ends_with(end));
+    let needs: &[&[Action]] = match route.split_once("/dead-letters") {
+        Some((_, "/replay")) => &[&[Action::Consume], &[Action::Produce]],
+        Some(_) => &[&[Action::Consume]],
+        None if reads && is_discovery => &[ANY_ACTION],
+        None => &[&[]],
+    };
+    needs.iter().try_for_each(|actions| broker.authorize(who, &call.namespace_name()?, actions))
+}
+
+/// A browser says which page is asking. A page can also point its own name at the loopback
+/// address, so there a browser must have asked for that address by a name that no page can own.
+pub fn check_origin(app: &App, headers: &HeaderMap) -> Result<()> {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = text("host").unwrap_or_default();
+    let is_foreign = text("origin").is_some_and(|origin| origin.split_once("://").is_none_or(|(_, page)| page != host));
+    let is_browser = text("origin").is_some() || text("user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
+    let name = host_name(headers);
+    let is_address = name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
+    let is_own_name = name == "localhost" || is_address || app.site.host.as_deref() == Some(&name);
+    let is_embedded = text("sec-fetch-site") == Some("cross-site") && text("sec-fetch-dest") != Some("document");
+    if is_foreign || is_embedded || (app.site.is_loopback && is_browser && !is_own_name) {
+        return Err(Refusal::forbidden("requests from a web page on another origin are refused"));
+    }
+    Ok(())
+}
+
+/// The host that the client asked for, without its port.
+pub fn host_name(headers: &HeaderMap) -> String {
+    let authority =
+        headers.get(header::HOST).and_then(|host| axum::http::uri::Authority::try_from(host.as_bytes()).ok());
+    authority.map_or("localhost".into(), |authority| authority.host().into())
+}
