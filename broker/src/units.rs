@@ -64,7 +64,16 @@ pub fn minutes(text: &str) -> Result<i32, String> {
 
 /// A length of time in milliseconds. A bare number is seconds.
 pub fn duration_ms(text: &str) -> Result<u64, String> {
-    millis(text, SECOND)?.try_into().map_err(|_| "a time cannot be negative here".into())
+    not_negative(millis(text, SECOND)?)
+}
+
+/// The same where a bare number is milliseconds, as in the fields of a dead-letter policy.
+pub fn bare_ms(text: &str) -> Result<u64, String> {
+    not_negative(millis(text, 1)?)
+}
+
+fn not_negative(ms: i64) -> Result<u64, String> {
+    ms.try_into().map_err(|_| "a time cannot be negative here".into())
 }
 
 /// Whole megabytes, or -1. Less than one is 0.

@@ -286,7 +286,12 @@ impl Broker {
             }
             _ => {}
         }
-        let handles = self.topic_or_partitions(name)?;
+        let mut handles = self.topic_or_partitions(name)?;
+        if partitioned {
+            // With any that a crash left beyond the count while the topic was growing.
+            handles =
+                self.topics_in(&name.namespace).into_iter().filter(|handle| handle.name.parent() == *name).collect();
+        }
         if !force {
             handles.iter().try_for_each(|handle| handle.peek(|topic| topic.check_unused()))?;
         }

@@ -125,13 +125,13 @@ pub struct Fields {
     #[arg(long, value_name = "NAME")]
     topic: Option<String>,
     /// Count a delivery as failed after this long, such as 30s; a bare number is milliseconds
-    #[arg(long, aliases = ["ack-timeout-ms", "ackTimeoutMs"], value_name = "TIME", value_parser = millis)]
+    #[arg(long, aliases = ["ack-timeout-ms", "ackTimeoutMs"], value_name = "TIME", value_parser = units::bare_ms)]
     ack_timeout: Option<u64>,
     /// The pause before the first redelivery
-    #[arg(long, alias = "backoff-min-ms", value_name = "TIME", value_parser = millis)]
+    #[arg(long, alias = "backoff-min-ms", value_name = "TIME", value_parser = units::bare_ms)]
     backoff_min: Option<u64>,
     /// The longest pause before a redelivery
-    #[arg(long, alias = "backoff-max-ms", value_name = "TIME", value_parser = millis)]
+    #[arg(long, alias = "backoff-max-ms", value_name = "TIME", value_parser = units::bare_ms)]
     backoff_max: Option<u64>,
     /// How much each pause grows
     #[arg(long, value_name = "FACTOR")]
@@ -140,7 +140,7 @@ pub struct Fields {
     #[arg(long, alias = "expiredToDeadLetter")]
     expired_to_dead_letter: bool,
     /// Replay each dead letter after this long
-    #[arg(long, aliases = ["replay-after-ms", "replayAfterMs"], value_name = "TIME", value_parser = millis)]
+    #[arg(long, aliases = ["replay-after-ms", "replayAfterMs"], value_name = "TIME", value_parser = units::bare_ms)]
     replay_after: Option<u64>,
     /// Replay when a consumer connects with a new value of this property
     #[arg(long, alias = "replayOnChangeOf", value_name = "PROPERTY")]
@@ -152,10 +152,6 @@ pub struct Fields {
 
 pub fn redeliver_count(text: &str) -> Result<u32, &'static str> {
     text.parse().map_err(|_| "maxRedeliverCount is a whole number, 0 or more")
-}
-
-fn millis(text: &str) -> Result<u64, String> {
-    units::millis(text, 1)?.try_into().map_err(|_| "a time cannot be negative here".into())
 }
 
 impl From<Fields> for DeadLetterPolicy {

@@ -92,12 +92,12 @@ keys! {
     "dead-letter.max-redeliver-count", "deadLetterMessage.maxRedeliverCount": |d, v| d.letters().max_redeliver_count = number(v, 0..=INT_MAX)?;
     "dead-letter.enabled", "": |d, v| d.letters().enabled = flag(v)?;
     "dead-letter.topic", "": |d, v| d.letters().topic = Some(v.into());
-    "dead-letter.ack-timeout", "": |d, v| d.letters().ack_timeout_ms = Some(units::duration_ms(v)?);
-    "dead-letter.backoff-min", "": |d, v| d.backoff().min_ms = units::duration_ms(v)?;
-    "dead-letter.backoff-max", "": |d, v| d.backoff().max_ms = units::duration_ms(v)?;
+    "dead-letter.ack-timeout", "": |d, v| d.letters().ack_timeout_ms = Some(units::bare_ms(v)?);
+    "dead-letter.backoff-min", "": |d, v| d.backoff().min_ms = units::bare_ms(v)?;
+    "dead-letter.backoff-max", "": |d, v| d.backoff().max_ms = units::bare_ms(v)?;
     "dead-letter.backoff-multiplier", "": |d, v| d.backoff().multiplier = v.parse().map_err(|_| format!("{v:?} is not a number"))?;
     "dead-letter.expired-to-dead-letter", "": |d, v| d.letters().expired_to_dead_letter = Some(flag(v)?);
-    "dead-letter.replay-after", "": |d, v| d.letters().replay_after_ms = Some(units::duration_ms(v)?);
+    "dead-letter.replay-after", "": |d, v| d.letters().replay_after_ms = Some(units::bare_ms(v)?);
     "dead-letter.replay-on-change-of", "": |d, v| d.letters().replay_on_change_of = Some(v.into());
     "dead-letter.max-replays", "": |d, v| d.letters().max_replays = Some(number(v, 0..=INT_MAX)?);
 }

@@ -290,7 +290,7 @@ impl Topic {
 
     /// Closes the open ledger and makes every client connect again. Nothing is charged for it.
     pub fn unload(&mut self) {
-        self.close_producers();
+        self.close_producers(&Refusal::try_again(format!("{} was unloaded", self.name)));
         for subscription in self.subscriptions.values_mut() {
             subscription.close_consumers(&self.content, &mut self.pipeline);
             subscription.save(&mut self.pipeline.writer);
@@ -311,7 +311,7 @@ impl Topic {
     pub fn terminate(&mut self) -> Position {
         self.record.terminated = true;
         self.save_record();
-        self.close_producers();
+        self.close_producers(&Refusal::terminated(format!("{} is terminated", self.name)));
         let next = self.log.next_position().map(|next| Position::new(next.ledger, next.entry));
         next.unwrap_or(self.content.end)
     }

@@ -115,20 +115,13 @@ impl Topic {
             }
             AccessMode::Shared => {}
             _ if self.is_fenced(&producer) => {
-                return Err(Refusal::fenced(format!("another producer has taken over {}", self.name)));
+                return Err(self.taken_over());
             }
             AccessMode::Exclusive if has_others => {
                 return Err(Refusal::fenced(format!("{} already has a producer", self.name)));
             }
             AccessMode::ExclusiveWithFencing => {
-                self.producers
-                    .connected
-                    .keys()
-                    .copied()
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|key| self.close_producer(key));
-                self.refuse_waiting(&Refusal::fenced(format!("another producer has taken over {}", self.name)));
+                self.close_producers(&self.taken_over());
             }
             _ => {}
         }
@@ -169,6 +162,10 @@ impl Topic {
             mode,
             schema_version,
         })
+    }
+
+    fn taken_over(&self) -> Refusal {
+        Refusal::fenced(format!("another producer has taken over {}", self.name))
     }
 
     fn is_fenced(&self, producer: &Producer) -> bool {
@@ -213,10 +210,7 @@ impl Topic {
             if !may_connect {
                 self.producers.waiting.push_back(producer);
             } else if producer.mode != AccessMode::Shared && self.is_fenced(&producer) {
-                self.refuse_producer(
-                    &producer,
-                    &Refusal::fenced(format!("another producer has taken over {}", self.name)),
-                );
+                self.refuse_producer(&producer, &self.taken_over());
             } else {
                 self.connect_producer(producer);
             }
@@ -226,10 +220,6 @@ impl Topic {
     fn refuse_producer(&mut self, producer: &Producer, refusal: &Refusal) {
         producer.link.close();
         self.pipeline.reply(&producer.link.peer, &refusal.to_error(producer.request_id));
-    }
-
-    fn refuse_waiting(&mut self, refusal: &Refusal) {
-        std::mem::take(&mut self.producers.waiting).iter().for_each(|producer| self.refuse_producer(producer, refusal));
     }
 
     /// Forgets a producer and its held sends.
@@ -254,7 +244,8 @@ impl Topic {
         }
     }
 
-    pub(super) fn close_producers(&mut self) {
+    /// Those that only wait are given `refusal`.
+    pub(super) fn close_producers(&mut self, refusal: &Refusal) {
         self.producers
             .connected
             .keys()
@@ -262,6 +253,6 @@ impl Topic {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|key| self.close_producer(key));
-        self.refuse_waiting(&Refusal::try_again(format!("{} was unloaded", self.name)));
+        std::mem::take(&mut self.producers.waiting).iter().for_each(|producer| self.refuse_producer(producer, refusal));
     }
 }

@@ -9,7 +9,6 @@ use super::read_ahead::DUE_LEAD_MS;
 use super::routing::{Route, slot_of};
 use super::{Consumer, Dispatcher, Progress, Subscription};
 use crate::clock::Deadline;
-use crate::policy::limit;
 use crate::storage::{Entries, RowExt, tags};
 use crate::topic::content::Content;
 use crate::topic::{Chore, Purpose};
@@ -31,30 +30,6 @@ struct Outcome {
     messages: u64,
     bytes: u64,
     early: u64,
-}
-
-/// Decides whether a consumer may take an entry.
-struct Gate<'a> {
-    content: &'a Content,
-    progress: &'a Progress,
-    consumer_limit: u64,
-    is_subscription_full: bool,
-}
-
-impl Gate<'_> {
-    /// The rest of a chunked message needs no more than this.
-    fn is_listening(&self, consumer: &Consumer) -> bool {
-        consumer.permits > 0 && consumer.link.peer.outbox.has_room(&self.content.waker)
-    }
-
-    fn admits(&self, consumer: &Consumer, next: Option<Position>, must_be_alone: bool) -> bool {
-        self.is_listening(consumer)
-            && !self.is_subscription_full
-            && consumer.held_messages < self.consumer_limit
-            && consumer.alone.is_none()
-            && (!must_be_alone || consumer.held.is_empty())
-            && self.progress.suspects.allow(next, &consumer.held, || self.content.units(&consumer.held))
-    }
 }
 
 impl Subscription {
@@ -141,19 +116,6 @@ fn message(content: &Content, consumer: &Consumer, position: Position) -> comman
 }
 
 impl Dispatcher {
-    fn gate<'a>(&self, content: &'a Content, progress: &'a Progress) -> Gate<'a> {
-        let (policies, limited) = (&content.policy.policies, !self.kind.is_ordered());
-        let most = |policy: Option<i32>| limit(policy).filter(|_| limited).unwrap_or(u64::MAX);
-        let outstanding =
-            self.consumers.iter().map(|consumer| consumer.held_messages).sum::<u64>() + progress.failures.resting.len();
-        Gate {
-            content,
-            progress,
-            consumer_limit: most(policies.unacknowledged_per_consumer),
-            is_subscription_full: outstanding >= most(policies.unacknowledged_per_subscription),
-        }
-    }
-
     fn deliver(&mut self, content: &Content, progress: &mut Progress, deadline: &mut Deadline) -> Outcome {
         let (now, mut outcome) = (content.now, Outcome::default());
         self.router.announce(&mut self.consumers);
@@ -294,7 +256,9 @@ impl Dispatcher {
         let (gate, alone) = (self.gate(content, progress), is_last_attempt && self.kind.is_ordered());
         let due_key = self.due.members().contains(position).then(|| (content.schedule.times.due(row), position));
         let route = if tags::is_later_chunk(&row.tags) {
-            self.route_later_chunk(content, row, &gate, outcome)
+            self.route_later_chunk(content, row, &gate, |first| {
+                outcome.expired.contains(first) || outcome.unwanted.contains(first)
+            })
         } else {
             let is_next = |consumer: &Consumer| match due_key {
                 Some(key) => consumer.parked_due.soonest().next().is_none_or(|parked| key < parked),
@@ -331,47 +295,6 @@ impl Dispatcher {
             }
         }
         true
-    }
-
-    /// Whether a listening consumer holds the start of a chunked message that goes on after `position`.
-    fn is_within_chunks(&self, content: &Content, position: Position, gate: &Gate) -> bool {
-        let Some(next) = content
-            .later_chunks
-            .iter_from(position)
-            .find(|&chunk| self.ready.contains(chunk))
-            .and_then(|chunk| content.row_at(chunk))
-        else {
-            return false;
-        };
-        let first = content.chunks_of(&next).first();
-        !self.kind.is_ordered()
-            && self
-                .consumers
-                .iter()
-                .any(|consumer| gate.is_listening(consumer) && first.is_some_and(|first| consumer.held.contains(first)))
-    }
-
-    /// A chunk goes where the first chunk of its message went, and nowhere if that one is gone.
-    fn route_later_chunk(&self, content: &Content, row: &Row, gate: &Gate, outcome: &Outcome) -> Route {
-        let earlier = content.chunks_of(row).between(Position::MIN, row.at());
-        let first = (earlier.clone() - &content.later_chunks).last();
-        let is_open = |first: &Position| {
-            !(gate.progress.cursor.is_acknowledged(*first)
-                || outcome.expired.contains(*first)
-                || outcome.unwanted.contains(*first))
-        };
-        let Some(first) = first.filter(is_open) else { return Route::Unwanted };
-        match self.consumers.iter().position(|consumer| consumer.held.contains(first)) {
-            Some(index)
-                if gate.is_listening(&self.consumers[index])
-                    && (&earlier & &self.consumers[index].parked).first().is_none() =>
-            {
-                Route::To(index)
-            }
-            Some(_) if self.kind.is_ordered() => Route::Wait,
-            Some(index) => Route::Behind(index),
-            None => Route::Blocked,
-        }
     }
 
     fn send(

@@ -2,11 +2,13 @@
 //! consumers, a dispatcher. A reader is a subscription that is not durable.
 
 mod ack_timer;
+mod chunks;
 mod consumer;
 mod delivery;
 mod dispatcher;
 mod failing;
 mod failures;
+mod gate;
 mod membership;
 mod read_ahead;
 mod routing;
