@@ -1,0 +1,189 @@
+"""TLS on both ports, and client certificates."""
+
+import contextlib
+import http.client
+import json
+import re
+import socket
+import ssl
+import subprocess
+
+import pulsar
+import pytest
+import raw_client as wire
+from harness import QUIET, eventually, receive, texts
+from raw_client import RawClient
+from roles import Role, key_file
+from traffic import MIB, NAMESPACE, TOPICS, subscribe
+
+LOOKUP = "/lookup/v2/topic/persistent/public/default/t"
+
+
+@pytest.fixture(scope="module")
+def pem(tmp_path_factory):
+    """A directory with a `.crt` and a `.key` for each name below."""
+    directory = tmp_path_factory.mktemp("pem")
+
+    def make(name, subject, signer=None, key="ec -pkeyopt ec_paramgen_curve:prime256v1"):
+        command = f"openssl req -x509 -nodes -days 2 -newkey {key} -subj {subject} -keyout {name}.key -out {name}.crt"
+        if signer:
+            command += f" -CA {signer}.crt -CAkey {signer}.key -addext basicConstraints=CA:FALSE"
+            command += " -addext subjectAltName=IP:127.0.0.1,DNS:localhost"
+        subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
+
+    make("ca", "/CN=ca")
+    make("other-ca", "/CN=other-ca")
+    make("broker", "/CN=localhost", "ca", "rsa:2048")
+    make("admin", "/CN=admin", "ca")
+    make("app", "/O=admin/CN=app", "ca")
+    make("nameless", "/O=admin", "ca")
+    make("stranger", "/CN=admin", "other-ca")
+    return directory
+
+
+class Secure:
+    """The TLS ports of a new broker."""
+
+    def __init__(self, start_broker, pem, *flags):
+        files = ["--tls-cert", pem / "broker.crt", "--tls-key", pem / "broker.key"]
+        self.pem, self.broker = pem, start_broker(*files, "--tls-port", "0", "--https-port", "0", *flags)
+        self.url, self.admin_url = re.search(r"TLS on (\S+) and (\S+)", self.broker.log).groups()
+        self.port, self.https_port = (int(url.rsplit(":", 1)[1]) for url in [self.url, self.admin_url])
+
+    def context(self, name=None):
+        context = ssl.create_default_context(cafile=self.pem / "ca.crt")
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if name:
+            context.load_cert_chain(self.pem / f"{name}.crt", self.pem / f"{name}.key")
+        return context
+
+    def request(self, name, method, path, body=None, headers=None):
+        connection = http.client.HTTPSConnection("127.0.0.1", self.https_port, timeout=15, context=self.context(name))
+        with contextlib.closing(connection):
+            connection.request(method, path, body and json.dumps(body), headers or {})
+            response = connection.getresponse()
+            return response.status, json.loads(response.read() or "null")
+
+    def client(self, name=None, url=None):
+        files = [str(self.pem / f"{name}.{kind}") for kind in ["crt", "key"]]
+        client = pulsar.Client(
+            url or self.url,
+            authentication=name and pulsar.AuthenticationTLS(*files),
+            tls_trust_certs_file_path=str(self.pem / "ca.crt"),
+            operation_timeout_seconds=5,
+            logger=QUIET,
+        )
+        self.broker.clients.append(client)
+        return client
+
+    def cli(self, *arguments, ca="ca.crt", **options):
+        trust = ["--tls-ca", self.pem / ca] if ca else []
+        return self.broker.cli(*arguments, "--url", self.url, "--admin-url", self.admin_url, *trust, **options)
+
+
+@pytest.fixture
+def secure(start_broker, pem):
+    return Secure(start_broker, pem)
+
+
+@pytest.fixture
+def mutual(start_broker, pem):
+    return Secure(start_broker, pem, "--tls-client-ca", pem / "ca.crt")
+
+
+@pytest.mark.parametrize("flags", [[], ["--advertised-address", "127.0.0.1"]], ids=["as reached", "advertised"])
+@pytest.mark.parametrize("lookup", ["url", "admin_url"])
+def test_a_client_sends_and_receives_whichever_port_it_looks_up_on(start_broker, pem, flags, lookup):
+    secure = Secure(start_broker, pem, *flags)
+    client = secure.client(url=getattr(secure, lookup))
+    consumer, producer = subscribe(client, "t"), client.create_producer("t")
+    for payload in [b"small", bytes(range(256)) * (4 * MIB // 256), b"small again"]:
+        producer.send(payload)
+        assert consumer.receive(15_000).data() == payload
+
+
+def test_lookups_name_the_tls_ports(secure):
+    status, found = secure.request(None, "GET", LOOKUP)
+    assert (status, found["brokerUrlTls"], found["httpUrlTls"]) == (200, secure.url, secure.admin_url)
+    client = RawClient(secure.broker)
+    client.write(wire.LOOKUP, {1: "t", 2: 1})
+    found = client.expect(wire.LOOKUP_RESPONSE)
+    assert (found[1].decode(), found[2].decode()) == (secure.broker.url, secure.url)
+
+
+def test_the_command_line_checks_the_broker_against_its_ca(secure, tmp_path):
+    secure.cli("admin", "subscriptions", "create", "t", "s")
+    secure.cli("produce", "t", "-m", "hello")
+    assert "hello" in secure.cli("consume", "t", "-s", "s").stdout
+    assert "entries" in secure.cli("backup", tmp_path / "backup").stdout
+    for command in [["produce", "t", "-m", "x"], ["why"]]:
+        for ca, why in [("other-ca.crt", "certificate"), ("missing.crt", "missing.crt"), (None, "certificate|tls-ca")]:
+            result = secure.cli(*command, ca=ca, check=False)
+            [line] = result.stderr.splitlines()
+            assert result.returncode == 1 and re.search(why, line)
+
+
+def test_a_plain_or_silent_client_on_a_tls_port_holds_up_nobody(secure):
+    with contextlib.ExitStack() as sockets:
+        for port in [secure.port, secure.https_port]:
+            sockets.enter_context(socket.create_connection(("127.0.0.1", port)))
+        plain = secure.broker.cli("produce", "t", "-m", "x", "--url", f"pulsar://127.0.0.1:{secure.port}", check=False)
+        assert plain.returncode == 1
+        eventually(lambda: "the TLS handshake failed" in secure.broker.log)
+        secure.cli("produce", "t", "-m", "x")
+        assert secure.request(None, "GET", TOPICS) == (200, ["persistent://public/default/t"])
+
+
+def test_the_common_name_of_a_client_certificate_is_its_role(mutual):
+    status, refusal = mutual.request("app", "GET", TOPICS)
+    assert status == 403 and '"app"' in refusal["reason"]
+    assert mutual.request("admin", "POST", f"{NAMESPACE}/permissions/app", ["produce"])[0] == 204
+    consumer, app = subscribe(mutual.client("admin"), "t"), mutual.client("app")
+    app.create_producer("t").send(b"hello")
+    assert texts(receive(consumer, 1)) == ["hello"]
+    with pytest.raises(pulsar.AuthorizationError):
+        subscribe(app, "t")
+
+
+def test_without_a_trusted_certificate_that_names_a_role_nobody_gets_in(mutual):
+    assert [mutual.request(name, "GET", TOPICS)[0] for name in [None, "nameless"]] == [401, 401]
+    with pytest.raises(OSError):
+        mutual.request("stranger", "GET", TOPICS)
+    assert Role(mutual.broker, "admin").status("GET", TOPICS) == 401
+    assert "give a client certificate" in mutual.cli("produce", "t", "-m", "x", check=False).stderr
+
+
+def test_where_both_are_taken_a_token_counts_before_a_certificate(start_broker, pem, tmp_path):
+    both = Secure(start_broker, pem, "--tls-client-ca", pem / "ca.crt", "--token-secret-key", key_file(tmp_path))
+    admin, app = (Role(both.broker, name).token for name in ["admin", "app"])
+    both.cli("produce", "t", "-m", "x", "--token", admin)
+    assert both.request("admin", "GET", TOPICS)[0] == 200
+    for given, status in [(app, 403), ("junk", 401)]:
+        assert both.request("admin", "GET", TOPICS, headers={"Authorization": f"Bearer {given}"})[0] == status
+
+
+def test_bad_files_stop_the_start_with_one_line_that_quotes_no_key(broker, pem, tmp_path):
+    key = (pem / "broker.key").read_text()
+    (pem / "cut.key").write_text(key[:500])
+    (pem / "cut.crt").write_text((pem / "broker.crt").read_text()[:500])
+    (pem / "one-line.key").write_text(key.replace("\n", " "))
+    for files, named in [
+        ({"cert": "missing.crt", "key": "broker.key"}, "missing.crt"),
+        ({"cert": "broker.crt", "key": "missing.key"}, "missing.key"),
+        ({"cert": "broker.key", "key": "broker.key"}, "broker.key holds no PEM certificate"),
+        ({"cert": "broker.crt", "key": "broker.crt"}, "broker.crt holds no PEM private key"),
+        ({"cert": "broker.crt", "key": "admin.key"}, "admin.key does not fit"),
+        ({"cert": "broker.crt", "key": "cut.key"}, "cut.key"),
+        ({"cert": "cut.crt", "key": "broker.key"}, "cut.crt"),
+        ({"cert": "broker.crt", "key": "broker.key", "client-ca": "ca.key"}, "ca.key"),
+        ({"cert": "broker.crt"}, "both a certificate and its key"),
+        ({"client-ca": "ca.crt"}, "both a certificate and its key"),
+        ({"cert": "one-line.key", "key": "broker.key"}, "one-line.key"),
+    ]:
+        flags = [f"--tls-{flag}={pem / name}" for flag, name in files.items()]
+        ports = [f"--{flag}=0" for flag in ["port", "http-port", "tls-port", "https-port"]]
+        result = broker.cli("serve", "--data-dir", tmp_path / "other", *ports, *flags, check=False)
+        [line] = result.stderr.splitlines()
+        assert result.returncode == 1 and named in line and key.splitlines()[3] not in line
+        assert not re.search(r"\[\d+, \d+, ", line), "the file's bytes are quoted as numbers"
+    assert not (tmp_path / "other").exists()
