@@ -11,8 +11,8 @@ use ebbline::wire::message::{Entry, Metadata};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
+use crate::broker::{Broker, own_path};
 use crate::load::{self, Answer, Consumers, Pace};
-use crate::process::{Broker, own_path};
 use crate::report::{self, Latency, median, mib, rounded};
 
 const TOPIC: &str = "waiting";
@@ -90,7 +90,7 @@ async fn restart(broker: Broker, dir: &Path, waiting: u64) -> anyhow::Result<(Br
         consumers.take_count(1, 1, |_, _| Answer::Ack).await?;
     }
     tokio::time::sleep(Duration::from_secs(2)).await;
-    let results = json!({ "waiting": waiting, "firstDeliveryMs": first_delivery.as_millis() as u64, "memoryMib": mib(broker.anonymous_bytes()?) });
+    let results = json!({ "waiting": waiting, "firstDeliveryMs": first_delivery.as_millis() as u64, "memoryMib": mib(broker.process.anonymous_bytes()?) });
     Ok((broker, results))
 }
 
@@ -118,8 +118,7 @@ async fn lateness(broker: &Broker) -> anyhow::Result<Value> {
     publish(broker, TOPIC, 1 << 40..(1 << 40) + count, || Some(first + fastrand::u64(..LATENESS_SECONDS * 1000)))
         .await?;
     let filler = load::entry(Metadata::default(), 1 << 20, 1);
-    load::publish(&broker.url, &["filler".into()], Pace::Window(8), |number, _| (number < 128).then(|| filler.clone()))
-        .await?;
+    load::fill(&broker.url, &["filler".into()], &filler, 128).await?;
     let mut consumers = Consumers::subscribe(&broker.url, &[TOPIC.into()], "s0", Shared).await?;
     ensure!(now_ms() + 500 < first, "publishing took too long to measure lateness");
     let (mut lateness, mut early) = (Latency::default(), 0);
@@ -162,7 +161,7 @@ async fn burst(broker: &Broker, count: u64, per_second: f64) -> anyhow::Result<V
         Answer::Ack
     };
     let drain = async { consumers.take_count(count, 1, note).await.map(|()| now_ms() - due) };
-    let ((ms, other), peak) = broker.with_peak_memory(load::with_probe(&broker.url, drain)).await?;
+    let ((ms, other), peak) = broker.process.with_peak_memory(load::with_probe(&broker.url, drain)).await?;
     Ok(
         json!({ "messages": count, "drainMs": ms, "outOfOrder": out_of_order, "peakMemoryMib": mib(peak), "otherTopicPublishUs": other.describe() }),
     )
@@ -195,7 +194,8 @@ pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
     let mut broker = Broker::start(&data, &[])?;
     for (name, numbers) in [("few", 0..few), ("many", few..args.waiting)] {
         let consumers = subscribe_all(&broker).await?;
-        let (_, peak) = broker.with_peak_memory(publish(&broker, TOPIC, numbers.clone(), within_30_days())).await?;
+        let (_, peak) =
+            broker.process.with_peak_memory(publish(&broker, TOPIC, numbers.clone(), within_30_days())).await?;
         drop(consumers);
         (broker, results[name]) = restart(broker, &data, numbers.end).await?;
         results[name]["peakMemoryWhilePublishingMib"] = mib(peak).into();

@@ -26,6 +26,9 @@ pub struct Args {
     /// How long each run measures
     #[arg(long, value_name = "S", default_value = "2", value_parser = report::seconds)]
     seconds: Duration,
+    /// Leave out the lone append and the reads
+    #[arg(long)]
+    only_bulk_write: bool,
 }
 
 /// The jobs of fio's report.
@@ -47,16 +50,29 @@ fn figure(value: &Value) -> anyhow::Result<f64> {
     value.as_f64().context("fio's report lacks a figure")
 }
 
+fn bandwidth(side: &Value) -> anyhow::Result<f64> {
+    figure(&side["bw_bytes"]).map(|bytes| bytes / MIB)
+}
+
+fn write_limit(dir: &Path, length: Duration) -> anyhow::Result<f64> {
+    bandwidth(&fio(dir, BULK_WRITE, length)?[0]["write"])
+}
+
+/// MiB a second.
+pub fn read_limit(dir: &Path, length: Duration) -> anyhow::Result<f64> {
+    bandwidth(&fio(dir, CATCH_UP_READ, length)?[0]["read"])
+}
+
 pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
     let store = Store::open(dir.join("store"), Options::default()).await?;
-    let backlog = store::write_backlog(&store, BACKLOG_ENTRIES, ENTRY_BYTES as usize).await?;
+    let entries = if args.only_bulk_write { 0 } else { BACKLOG_ENTRIES };
+    let backlog = store::write_backlog(&store, entries, ENTRY_BYTES as usize).await?;
     let load = |ledgers, in_flight| store::Args { entry_size: ENTRY_BYTES, ledgers, in_flight, seconds: args.seconds };
-    let bandwidth = |side: &Value| figure(&side["bw_bytes"]).map(|bytes| bytes / MIB);
     // For each comparison, the engine's figure and its reference in every round.
     let mut pairs: BTreeMap<&str, Vec<(f64, f64)>> = BTreeMap::new();
     for _ in 0..args.rounds {
         let mut note = |name, engine, reference| pairs.entry(name).or_default().push((engine, reference));
-        let limit = bandwidth(&fio(dir, BULK_WRITE, args.seconds)?[0]["write"])?;
+        let limit = write_limit(dir, args.seconds)?;
         let one_ledger = store::append(&store, &load(1, 8192)).await?.mib_per_second;
         note("bulkWriteMibPerSecond", one_ledger, limit);
         note(
@@ -64,12 +80,15 @@ pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
             store::append(&store, &load(1000, 8192)).await?.mib_per_second,
             one_ledger,
         );
+        if args.only_bulk_write {
+            continue;
+        }
 
         let limit =
             figure(&fio(dir, LONE_APPEND, args.seconds)?[0]["write"]["clat_ns"]["percentile"]["50.000000"])? / 1000.0;
         note("loneAppendMedianUs", store::append(&store, &load(1, 1)).await?.latency.microseconds(50.0) as f64, limit);
 
-        let limit = bandwidth(&fio(dir, CATCH_UP_READ, args.seconds)?[0]["read"])?;
+        let limit = read_limit(dir, args.seconds)?;
         note("catchUpReadMibPerSecond", store::catch_up(&store, &backlog, args.seconds).await?, limit);
 
         let (jobs, bulk) = (fio(dir, MIXED, args.seconds)?, load(1, 8192));

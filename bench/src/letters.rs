@@ -8,8 +8,8 @@ use ebbline::wire::SubscriptionType::Shared;
 use ebbline::wire::message::Metadata;
 use serde_json::{Value, json};
 
-use crate::load::{self, Answer, Consumers, Pace};
-use crate::process::{Broker, own_path};
+use crate::broker::{Broker, own_path};
+use crate::load::{self, Answer, Consumers};
 use crate::report::{self, median, mib, rounded};
 
 const MESSAGE_BYTES: usize = 1024;
@@ -37,8 +37,7 @@ async fn backlog(
         .call("PUT", format!("{path}/dead-letter-policy"), json!({ "maxRedeliverCount": max_redeliver_count }))
         .await?;
     let entry = load::entry(Metadata::default(), MESSAGE_BYTES, 1);
-    load::publish(&broker.url, &topics, Pace::Window(8000), |number, _| (number < count).then(|| entry.clone()))
-        .await?;
+    load::fill(&broker.url, &topics, &entry, count).await?;
     Ok((Consumers::subscribe(&broker.url, &topics, "s", Shared).await?, path + "/dead-letters"))
 }
 
@@ -86,10 +85,10 @@ async fn many(broker: &Broker, count: u64) -> anyhow::Result<Value> {
     consumers.during(letters_reach(broker, &path, count), 1, |_, _| Answer::Nack).await?;
     consumers.connection.close_consumer(0).await?;
     let start = Instant::now();
-    let (listed, listing_bytes) = broker.with_peak_memory(list_all(broker, &path)).await?;
+    let (listed, listing_bytes) = broker.process.with_peak_memory(list_all(broker, &path)).await?;
     let (listing, start) = (start.elapsed(), Instant::now());
     let (reply, replay_bytes) =
-        broker.with_peak_memory(broker.call("POST", format!("{path}/replay"), Value::Null)).await?;
+        broker.process.with_peak_memory(broker.call("POST", format!("{path}/replay"), Value::Null)).await?;
     ensure!(
         listed == count && reply["replayed"] == count,
         "of {count} dead letters, {listed} were listed, and the replay said {reply}"

@@ -17,6 +17,8 @@ use crate::store::noise;
 
 /// The messages that a consumer lets the broker send ahead.
 const PERMITS: u32 = 20_000;
+const UNCONFIRMED_BYTES: usize = 8 << 20;
+const UNCONFIRMED_ENTRIES: usize = 10_000;
 
 /// An entry of `messages` messages, each of `size` bytes. One is not a batch.
 pub fn entry(mut metadata: Metadata, size: usize, messages: u32) -> Bytes {
@@ -36,6 +38,12 @@ pub enum Pace {
     Window(usize),
     /// This many entries a second, whatever comes back. Latency counts from the intended time.
     Rate(f64),
+}
+
+impl Pace {
+    pub fn full_speed(entry: &Bytes) -> Pace {
+        Pace::Window((UNCONFIRMED_BYTES / entry.len()).clamp(1, UNCONFIRMED_ENTRIES))
+    }
 }
 
 /// The intended times of a fixed rate, from a thread whose sleeps are finer than tokio's.
@@ -61,6 +69,7 @@ pub async fn publish(
 ) -> anyhow::Result<Latency> {
     let mut connection = Connection::connect(url, &Default::default()).await?;
     for (id, topic) in (0..).zip(topics) {
+        connection.look_up(topic).await?;
         connection.create_producer(topic, id, None).await?;
     }
     let (window, mut ticks) = match pace {
@@ -99,6 +108,11 @@ pub async fn publish(
     }
 }
 
+/// Publishes `count` copies of `entry` at full speed.
+pub async fn fill(url: &str, topics: &[String], entry: &Bytes, count: u64) -> anyhow::Result<()> {
+    publish(url, topics, Pace::full_speed(entry), |number, _| (number < count).then(|| entry.clone())).await.map(drop)
+}
+
 /// Runs `work`, and meanwhile measures small publishes at a fixed rate from another thread.
 pub async fn with_probe<T>(url: &str, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, Latency)> {
     let (url, working) = (url.to_owned(), Arc::new(()));
@@ -135,6 +149,7 @@ impl Consumers {
     ) -> anyhow::Result<Consumers> {
         let mut connection = Connection::connect(url, &Default::default()).await?;
         for (id, topic) in (0..).zip(topics) {
+            connection.look_up(topic).await?;
             connection.subscribe(topic, subscription, kind, id).await?;
             connection.flow(id, PERMITS);
         }

@@ -1,19 +1,23 @@
 //! `ebbline-bench`. Every benchmark works in a directory that it creates and removes itself.
 
 mod acks;
+mod broker;
+mod catch_up;
 mod delay;
 mod fio;
 mod letters;
 mod load;
+mod plot;
 mod process;
 mod reclaim;
 mod report;
+mod scale;
 mod store;
 mod wire;
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Parser;
 
 #[global_allocator]
@@ -29,6 +33,9 @@ struct Cli {
     /// Print one JSON object
     #[arg(long, global = true)]
     json: bool,
+    /// Draw the results as SVG files in this new directory
+    #[arg(long, global = true, value_name = "DIR")]
+    plots: Option<PathBuf>,
     #[command(subcommand)]
     benchmark: Benchmark,
 }
@@ -49,11 +56,20 @@ enum Benchmark {
     Delay(delay::Args),
     /// The engine and fio in turns, and their ratios
     Fio(fio::Args),
+    /// Reading a cold backlog, and what that does to publishing
+    CatchUp(catch_up::Args),
+    /// Restart time, memory and disk with many topics, and with a long backlog
+    Scale(scale::Args),
+    /// Draw results that were printed with --json
+    Plot { file: PathBuf },
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
+    if let Some(plots) = &cli.plots {
+        ensure!(!plots.exists(), "{} exists; --plots makes a new directory", plots.display());
+    }
     let scratch = std::fs::create_dir_all(&cli.dir)
         .and_then(|()| tempfile::Builder::new().prefix("ebbline-bench-").tempdir_in(&cli.dir));
     let scratch = scratch.with_context(|| format!("cannot make a directory in {}", cli.dir.display()))?;
@@ -67,10 +83,19 @@ async fn main() -> anyhow::Result<()> {
             Benchmark::DeadLetters(args) => letters::run(dir, args).await,
             Benchmark::Delay(args) => delay::run(dir, args).await,
             Benchmark::Fio(args) => fio::run(dir, args).await,
+            Benchmark::CatchUp(args) => catch_up::run(dir, args).await,
+            Benchmark::Scale(args) => scale::run(dir, args).await,
+            Benchmark::Plot { file } => {
+                ensure!(cli.plots.is_some(), "say where to draw with --plots DIR");
+                let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(file)?)?);
+                read().with_context(|| format!("cannot read {}", file.display()))
+            }
         }
     };
-    tokio::select! {
-        results = run => report::print(&results?, cli.json),
+    let results = tokio::select! {
+        results = run => results?,
         _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
-    }
+    };
+    report::print(&results, cli.json)?;
+    cli.plots.map_or(Ok(()), |plots| plot::draw(&results, &plots))
 }

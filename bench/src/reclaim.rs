@@ -10,8 +10,8 @@ use ebbline::wire::message::Metadata;
 use futures_util::FutureExt;
 use serde_json::{Value, json};
 
+use crate::broker::{Broker, pulsar_path};
 use crate::load::{self, Answer, Consumers, Pace};
-use crate::process::{Broker, pulsar_path};
 use crate::report::{self, mib, rounded};
 
 const MESSAGE_BYTES: u64 = 1024;
@@ -75,7 +75,7 @@ async fn survivors(broker: &Broker, count: u64) -> anyhow::Result<Value> {
         .await?;
 
     let (_, baseline) = load::with_probe(&broker.url, tokio::time::sleep(BASELINE_TIME).map(Ok)).await?;
-    let (mut samples, written) = (Samples::new(), broker.written_bytes()?);
+    let (mut samples, written) = (Samples::new(), broker.process.written_bytes()?);
     ids.chunks(100).for_each(|hundred| {
         consumers.connection.acknowledge(0, hundred[1..].iter().copied().map(MessageId::new).collect())
     });
@@ -83,7 +83,7 @@ async fn survivors(broker: &Broker, count: u64) -> anyhow::Result<Value> {
     let needed = message(0).len() as u64 * count.div_ceil(100);
     let (seconds, during) = load::with_probe(&broker.url, samples.until_settled(broker, needed)).await?;
     Ok(json!({
-        "secondsToSettle": seconds, "mibWrittenMeanwhile": mib(broker.written_bytes()? - written),
+        "secondsToSettle": seconds, "mibWrittenMeanwhile": mib(broker.process.written_bytes()? - written),
         "publishBaselineUs": baseline.describe(), "publishDuringUs": during.describe(),
         "publishP99Ratio": rounded(during.microseconds(99.0) as f64 / baseline.microseconds(99.0) as f64), "secondsDiskLiveMib": samples.rows,
     }))
@@ -104,9 +104,8 @@ async fn flow(broker: &Broker, count: u64, retains: bool) -> anyhow::Result<Valu
     }
     let (entry, entries) = (load::entry(Metadata::default(), MESSAGE_BYTES as usize, BATCH), count / u64::from(BATCH));
     let (mut samples, written, is_over, bar) =
-        (Samples::new(), broker.written_bytes()?, Cell::new(false), report::progress("steady flow", entries));
-    let publish =
-        load::publish(&broker.url, &topics, Pace::Window(256), |number, _| (number < entries).then(|| entry.clone()));
+        (Samples::new(), broker.process.written_bytes()?, Cell::new(false), report::progress("steady flow", entries));
+    let publish = load::fill(&broker.url, &topics, &entry, entries);
     let consume = async {
         consumers.take_count(entries, BATCH, |_, _| (bar.inc(1), Answer::Ack).1).await.map(|()| is_over.set(true))
     };
@@ -118,7 +117,7 @@ async fn flow(broker: &Broker, count: u64, retains: bool) -> anyhow::Result<Valu
         samples.until_settled(broker, if retains { entries.div_ceil(10) * entry.len() as u64 } else { 0 }).await?;
     let bytes = (count * MESSAGE_BYTES) as f64;
     Ok(json!({
-        "mibPerSecond": rounded(bytes / report::MIB / seconds), "bytesWrittenPerByte": rounded((broker.written_bytes()? - written) as f64 / bytes),
+        "mibPerSecond": rounded(bytes / report::MIB / seconds), "bytesWrittenPerByte": rounded((broker.process.written_bytes()? - written) as f64 / bytes),
         "mostDiskMibInEachHalf": most_disk, "secondsToSettleAfter": settled.map(|settled| rounded(settled - seconds)), "secondsDiskLiveMib": samples.rows,
     }))
 }

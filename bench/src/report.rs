@@ -60,21 +60,19 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds, up to a day")
 }
 
-fn flatten(name: &str, value: &Value, lines: &mut String) {
-    match value {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, value)| flatten(format!("{name}.{key}").trim_start_matches('.'), value, lines)),
-        value => *lines += &format!("{name:52} {value}\n"),
-    }
+/// Every figure under its dotted path.
+pub fn flatten(results: &Value) -> Vec<(String, &Value)> {
+    let Value::Object(fields) = results else { return vec![(String::new(), results)] };
+    let within = |(key, value)| {
+        flatten(value)
+            .into_iter()
+            .map(move |(rest, value)| (format!("{key}.{rest}").trim_end_matches('.').into(), value))
+    };
+    fields.iter().flat_map(within).collect()
 }
 
 pub fn print(results: &Value, as_json: bool) -> anyhow::Result<()> {
-    let mut text = String::new();
-    if as_json {
-        text = format!("{results}\n")
-    } else {
-        flatten("", results, &mut text)
-    }
+    let lines = || flatten(results).iter().map(|(name, value)| format!("{name:52} {value}\n")).collect();
+    let text: String = if as_json { format!("{results}\n") } else { lines() };
     Ok(std::io::stdout().write_all(text.as_bytes())?)
 }

@@ -3,17 +3,18 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use ebbline::wire::SubscriptionType;
 use ebbline::wire::message::{Entry, Metadata};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
+use crate::broker::Broker;
 use crate::load::{self, Answer, Consumers, Pace};
-use crate::process::Broker;
+use crate::process::Process;
 use crate::report::{self, Latency, MIB, mib, rounded};
 
 const WARM_UP: Duration = Duration::from_secs(1);
-const IN_FLIGHT_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,9 +37,20 @@ pub struct Args {
     /// The broker's threads for connections and topics
     #[arg(long)]
     threads: Option<u16>,
+    /// Publish this many messages first, and measure only how they are read
+    #[arg(long, value_name = "MESSAGES", conflicts_with = "rate", value_parser = clap::value_parser!(u64).range(1..))]
+    backlog: Option<u64>,
+    /// Measure a broker that is running already, on new topics, instead of starting one
+    #[arg(long, requires = "pid", conflicts_with = "threads")]
+    url: Option<String>,
+    /// That broker's process, for its CPU time and memory
+    #[arg(long, requires = "url")]
+    pid: Option<u32>,
 }
 
+#[derive(Default)]
 struct Round {
+    entries: u64,
     publish: Latency,
     end_to_end: Latency,
     elapsed: Duration,
@@ -46,7 +58,7 @@ struct Round {
 
 /// Publishes for `length`, and ends when every subscription has had everything.
 async fn round(
-    broker: &Broker,
+    url: &str,
     args: &Args,
     topics: &[String],
     consumers: &mut [Consumers],
@@ -55,9 +67,8 @@ async fn round(
     let (size, origin, bar) =
         (args.message_size as usize, Instant::now(), report::progress("publishing", length.as_millis() as u64));
     let (unstamped, mut first_send) = (load::entry(Metadata::default(), size, args.batch), None);
-    let pace = args.rate.map_or(Pace::Window((IN_FLIGHT_BYTES / unstamped.len()).clamp(1, 10_000)), |rate| {
-        Pace::Rate(f64::from(rate) / f64::from(args.batch))
-    });
+    let pace =
+        args.rate.map_or(Pace::full_speed(&unstamped), |rate| Pace::Rate(f64::from(rate) / f64::from(args.batch)));
     let next = |sequence_id: u64, time: Instant| {
         let elapsed = time - *first_send.get_or_insert(time);
         if sequence_id.is_multiple_of(64) {
@@ -74,7 +85,7 @@ async fn round(
     };
     let (total, published) = tokio::sync::watch::channel(u64::MAX);
     let publishing = async {
-        load::publish(&broker.url, topics, pace, next).await.inspect(|latency| _ = total.send_replace(latency.count()))
+        load::publish(url, topics, pace, next).await.inspect(|latency| _ = total.send_replace(latency.count()))
     };
     let consuming = consumers.iter_mut().map(async |consumers| {
         let (mut taken, mut latency, mut published) = (0, Latency::default(), published.clone());
@@ -94,45 +105,76 @@ async fn round(
     });
     let (publish, mut end_to_end) = tokio::try_join!(publishing, try_join_all(consuming))?;
     Ok(Round {
+        entries: publish.count(),
         publish,
         end_to_end: end_to_end.pop().unwrap_or_default(),
         elapsed: first_send.unwrap_or(origin).elapsed(),
     })
 }
 
-pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
-    let (started, flags) = (Instant::now(), Vec::from_iter(args.threads.map(|threads| format!("--threads={threads}"))));
-    let broker = Broker::start(dir, &flags)?;
-    let one = load::entry(Metadata::default(), 1, 1);
-    load::publish(&broker.url, &["first".into()], Pace::Window(1), |number, _| (number == 0).then(|| one.clone()))
-        .await?;
-    let first_receipt = started.elapsed();
-    tokio::time::sleep(WARM_UP).await;
-    let idle_bytes = broker.anonymous_bytes()?;
+async fn subscribe(url: &str, args: &Args, topics: &[String]) -> anyhow::Result<Vec<Consumers>> {
+    let subscribe =
+        async |index| Consumers::subscribe(url, topics, &format!("s{index}"), SubscriptionType::Exclusive).await;
+    try_join_all((0..args.subscriptions).map(subscribe)).await
+}
 
-    let (topics, mut consumers): (Vec<_>, _) =
-        ((0..args.topics).map(|index| format!("topic-{index}")).collect(), Vec::new());
-    for index in 0..args.subscriptions {
-        consumers.push(
-            Consumers::subscribe(&broker.url, &topics, &format!("subscription-{index}"), SubscriptionType::Exclusive)
-                .await?,
-        );
+async fn read_backlog(url: &str, args: &Args, topics: &[String], entries: u64) -> anyhow::Result<Round> {
+    let (start, mut consumers) = (Instant::now(), subscribe(url, args, topics).await?);
+    try_join_all(consumers.iter_mut().map(|each| each.take_count(entries, args.batch, |_, _| Answer::Ack))).await?;
+    Ok(Round { entries, elapsed: start.elapsed(), ..Round::default() })
+}
+
+async fn measure(url: &str, process: Process, args: &Args) -> anyhow::Result<Value> {
+    let run = fastrand::u64(..);
+    let topics: Vec<_> =
+        (0..args.topics).map(|index| format!("persistent://public/default/bench-{run:x}-{index}")).collect();
+    let mut consumers = subscribe(url, args, &topics).await?;
+    let backlog = args.backlog.map(|messages| messages.div_ceil(args.batch.into()));
+    if let Some(entries) = backlog {
+        consumers.clear();
+        load::fill(url, &topics, &load::entry(Metadata::default(), args.message_size as usize, args.batch), entries)
+            .await?;
+    } else {
+        round(url, args, &topics, &mut consumers, WARM_UP).await?;
     }
-    round(&broker, args, &topics, &mut consumers, WARM_UP).await?;
-    let (cpu, written) = (broker.cpu_seconds()?, broker.written_bytes()?);
-    let (round, peak_bytes) =
-        broker.with_peak_memory(round(&broker, args, &topics, &mut consumers, args.seconds)).await?;
-    let (cpu, written) = (broker.cpu_seconds()? - cpu, broker.written_bytes()? - written);
-    let messages = round.publish.count() as f64 * f64::from(args.batch);
+    let (cpu, written) = (process.cpu_seconds()?, process.written_bytes()?);
+    let (round, peak_bytes) = match backlog {
+        Some(entries) => process.with_peak_memory(read_backlog(url, args, &topics, entries)).await?,
+        None => process.with_peak_memory(round(url, args, &topics, &mut consumers, args.seconds)).await?,
+    };
+    let (cpu, written) = (process.cpu_seconds()? - cpu, process.written_bytes()? - written);
+    let messages = round.entries as f64 * f64::from(args.batch);
     let (bytes, seconds) = (messages * f64::from(args.message_size), round.elapsed.as_secs_f64());
     let mut results = json!({
-        "mibPerSecond": rounded(bytes / MIB / seconds), "messagesPerSecond": (messages / seconds).round(), "latencyUs": round.publish.describe(),
-        "bytesWrittenPerByte": rounded(written as f64 / bytes), "brokerCores": rounded(cpu / seconds),
-        "brokerCpuSecondsPerGib": rounded(cpu / (bytes / MIB / 1024.0)), "brokerCpuSecondsPerMillionMessages": rounded(cpu / (messages / 1e6)),
-        "peakMemoryMib": mib(peak_bytes), "idleMemoryMib": mib(idle_bytes), "startToFirstReceiptMs": first_receipt.as_millis() as u64,
+        "mibPerSecond": rounded(bytes / MIB / seconds),
+        "messagesPerSecond": (messages / seconds).round(),
+        "bytesWrittenPerByte": rounded(written as f64 / bytes),
+        "brokerCores": rounded(cpu / seconds),
+        "brokerCpuSecondsPerGib": rounded(cpu / (bytes / MIB / 1024.0)),
+        "brokerCpuSecondsPerMillionMessages": rounded(cpu / (messages / 1e6)),
+        "peakMemoryMib": mib(peak_bytes),
     });
-    if round.end_to_end.count() > 0 {
-        results["publishToConsumeUs"] = round.end_to_end.describe();
+    for (name, latency) in [("latencyUs", round.publish), ("publishToConsumeUs", round.end_to_end)] {
+        if latency.count() > 0 {
+            results[name] = latency.describe();
+        }
     }
+    Ok(results)
+}
+
+pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
+    ensure!(args.backlog.is_none() || args.subscriptions > 0, "a backlog needs a subscription to read it");
+    if let Some((url, pid)) = args.url.as_ref().zip(args.pid) {
+        return measure(url, Process(pid), args).await;
+    }
+    let (started, flags) = (Instant::now(), Vec::from_iter(args.threads.map(|threads| format!("--threads={threads}"))));
+    let broker = Broker::start(dir, &flags)?;
+    load::fill(&broker.url, &["first".into()], &load::entry(Metadata::default(), 1, 1), 1).await?;
+    let first_receipt = started.elapsed();
+    tokio::time::sleep(WARM_UP).await;
+    let idle_bytes = broker.process.anonymous_bytes()?;
+    let mut results = measure(&broker.url, broker.process, args).await?;
+    results["idleMemoryMib"] = mib(idle_bytes).into();
+    results["startToFirstReceiptMs"] = (first_receipt.as_millis() as u64).into();
     Ok(results)
 }

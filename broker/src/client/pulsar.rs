@@ -183,6 +183,13 @@ impl Connection {
         tokio::time::timeout(ANSWER_TIME, answer).await.context("the broker does not answer")?
     }
 
+    /// Apache Pulsar serves a topic only once it has been looked up. The answer's address is not followed.
+    pub async fn look_up(&mut self, topic: &str) -> anyhow::Result<()> {
+        let answer: commands::LookupResponse =
+            self.request(|request_id| commands::Lookup { topic: topic.into(), request_id }).await?;
+        answer.message.map_or(Ok(()), |refusal| Err(anyhow!(refusal)))
+    }
+
     /// The topic's partitions, or the topic itself.
     pub async fn partitions(&mut self, topic: &str) -> anyhow::Result<Vec<String>> {
         let answer: commands::PartitionsResponse = self
