@@ -22,6 +22,7 @@ const HOUR_MS: u64 = 3_600_000;
 const DUE_PER_SECOND: u64 = 10_000;
 const LATENESS_SECONDS: u64 = 5;
 const CANCELS: usize = 1000;
+const SETTLE_TIME: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,7 +90,7 @@ async fn restart(broker: Broker, dir: &Path, waiting: u64) -> anyhow::Result<(Br
     for consumers in &mut consumers[1..] {
         consumers.take_count(1, 1, |_, _| Answer::Ack).await?;
     }
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    tokio::time::sleep(SETTLE_TIME).await;
     let results = json!({ "waiting": waiting, "firstDeliveryMs": first_delivery.as_millis() as u64, "memoryMib": mib(broker.process.anonymous_bytes()?) });
     Ok((broker, results))
 }
@@ -196,9 +197,12 @@ pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
         let consumers = subscribe_all(&broker).await?;
         let (_, peak) =
             broker.process.with_peak_memory(publish(&broker, TOPIC, numbers.clone(), within_30_days())).await?;
+        tokio::time::sleep(SETTLE_TIME).await;
+        let settled = broker.process.anonymous_bytes()?;
         drop(consumers);
         (broker, results[name]) = restart(broker, &data, numbers.end).await?;
         results[name]["peakMemoryWhilePublishingMib"] = mib(peak).into();
+        results[name]["memoryAfterPublishingMib"] = mib(settled).into();
     }
     results["cancelByKeyUs"] = cancels(&broker, args.waiting).await?;
     results["lateness"] = lateness(&broker).await?;

@@ -25,7 +25,8 @@ pub fn entry(mut metadata: Metadata, size: usize, messages: u32) -> Bytes {
     let mut payload = noise(metadata.sequence_id, size);
     if messages > 1 {
         let mut batch = BytesMut::new();
-        (0..messages).for_each(|index| Entry::put_in_batch(&mut batch, &noise(index.into(), size)));
+        let first = metadata.sequence_id * u64::from(messages);
+        (first..first + u64::from(messages)).for_each(|number| Entry::put_in_batch(&mut batch, &noise(number, size)));
         (payload, metadata.batch_size) = (batch.freeze(), Some(messages as i32));
     }
     (metadata.producer_name, metadata.uncompressed_size) = (Bytes::from_static(b"bench"), Some(payload.len() as u32));

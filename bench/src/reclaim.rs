@@ -16,6 +16,7 @@ use crate::report::{self, mib, rounded};
 
 const MESSAGE_BYTES: u64 = 1024;
 const BATCH: u32 = 32;
+const VARIANTS: u64 = 8;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 const BASELINE_TIME: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -102,10 +103,16 @@ async fn flow(broker: &Broker, count: u64, retains: bool) -> anyhow::Result<Valu
             )
             .await?;
     }
-    let (entry, entries) = (load::entry(Metadata::default(), MESSAGE_BYTES as usize, BATCH), count / u64::from(BATCH));
+    // A topic's neighbouring entries differ, or moving them would compress them to nothing.
+    let variant =
+        |sequence_id| load::entry(Metadata { sequence_id, ..Metadata::default() }, MESSAGE_BYTES as usize, BATCH);
+    let (variants, entries) = (Vec::from_iter((0..VARIANTS).map(variant)), count / u64::from(BATCH));
+    let entry = &variants[0];
     let (mut samples, written, is_over, bar) =
         (Samples::new(), broker.process.written_bytes()?, Cell::new(false), report::progress("steady flow", entries));
-    let publish = load::fill(&broker.url, &topics, &entry, entries);
+    let publish = load::publish(&broker.url, &topics, Pace::full_speed(entry), |number, _| {
+        (number < entries).then(|| variants[(number / 10 % VARIANTS) as usize].clone())
+    });
     let consume = async {
         consumers.take_count(entries, BATCH, |_, _| (bar.inc(1), Answer::Ack).1).await.map(|()| is_over.set(true))
     };

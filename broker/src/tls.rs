@@ -13,8 +13,10 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_cert::der::Decode;
 
 pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let certificates = read.with_context(|| format!("cannot read the certificates in {}", path.display()))?;
+    let pem = std::fs::read(path).with_context(|| format!("cannot read the certificates in {}", path.display()))?;
+    // The parser's own error quotes the file, which may be a key given by mistake.
+    let certificates = CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>();
+    let certificates = certificates.map_err(|_| anyhow!("{} is not valid PEM", path.display()))?;
     ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
     Ok(certificates)
 }

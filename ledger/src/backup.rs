@@ -154,6 +154,12 @@ impl<R: Read> BackupReader<R> {
         options.first_ids =
             (self.header.manifest_sequence.min(1 << 26) + EPOCH_GAP, self.header.segment.min(1 << 61) + LEDGER_GAP);
         let store = Store::open(path, options).await?;
+        // Closed after an error too, or its thread would go on making files.
+        let copied = self.copy_into(&store).await;
+        copied.and(store.close().await)
+    }
+
+    async fn copy_into(&mut self, store: &Store) -> Result<(), Error> {
         if store.stats().live.entries > 0 {
             return Err(Error::Options("a backup is restored into an empty directory"));
         }
@@ -164,6 +170,6 @@ impl<R: Read> BackupReader<R> {
             store.room().await?;
             store.submit(batch, None)?;
         }
-        store.close().await
+        Ok(())
     }
 }

@@ -1,11 +1,13 @@
-//! The newest durable frames, kept in the very buffers that were written, for readers at the tail.
+//! What is kept in memory: the newest frames, in the very buffers that were written, and the latest long reads.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
+use tokio::time::{Duration, Instant};
 
 use crate::disk::Buffer;
-use crate::format::ENTRY_CHECKSUM_BYTES;
+use crate::format::{ENTRY_CHECKSUM_BYTES, FileName};
 use crate::types::{Place, SegmentId};
 
 struct CachedFrame {
@@ -40,5 +42,53 @@ impl TailCache {
         let start = (offset - frame.start.1) as usize + ENTRY_CHECKSUM_BYTES;
         let end = start + place.length as usize;
         (end <= frame.bytes.len()).then(|| frame.bytes.slice(start..end))
+    }
+}
+
+const KEPT_READ_BYTES_MIN: usize = 256 << 10;
+const KEPT_READ_TIME: Duration = Duration::from_secs(1);
+
+struct Read {
+    file: FileName,
+    start: u64,
+    bytes: Bytes,
+    at: Instant,
+}
+
+/// Serves a reader that asks again for what it has just had, and readers that follow one another.
+#[derive(Default)]
+pub(crate) struct RecentReads {
+    reads: VecDeque<Read>,
+    bytes: usize,
+}
+
+impl RecentReads {
+    /// `bytes` must have been durable when they were read: the end of an open segment changes.
+    pub fn push(&mut self, file: FileName, start: u64, bytes: Bytes, limit: usize) {
+        if bytes.len() >= KEPT_READ_BYTES_MIN {
+            self.bytes += bytes.len();
+            self.reads.push_back(Read { file, start, bytes, at: Instant::now() });
+            while self.bytes > limit && self.drop_oldest_if(|_| true) {}
+        }
+    }
+
+    fn drop_oldest_if(&mut self, is_unwanted: impl FnOnce(&mut Read) -> bool) -> bool {
+        self.reads.pop_front_if(is_unwanted).map(|oldest| self.bytes -= oldest.bytes.len()).is_some()
+    }
+
+    pub fn drop_old(&mut self) {
+        while self.drop_oldest_if(|oldest| oldest.at.elapsed() > KEPT_READ_TIME) {}
+    }
+
+    pub fn get(&self, file: FileName, wanted: &Range<u64>) -> Option<Bytes> {
+        self.reads.iter().filter(|read| read.file == file && read.start <= wanted.start).find_map(|read| {
+            let part = read.bytes.get((wanted.start - read.start) as usize..(wanted.end - read.start) as usize)?;
+            // A small part must not keep the whole buffer alive.
+            Some(if part.len() < read.bytes.len() / 2 {
+                Bytes::copy_from_slice(part)
+            } else {
+                read.bytes.slice_ref(part)
+            })
+        })
     }
 }

@@ -26,7 +26,7 @@ pub struct Options {
     /// The size of a new store's segments; an existing store keeps its own. The reserve for a
     /// full disk and the dead bytes left at rest are multiples of it.
     pub segment_bytes: u64,
-    /// The most that recently written frames may take in memory.
+    /// The most that recently written frames may take in memory, and the most that recent reads may.
     pub cache_bytes: usize,
     /// [`Store::room`](crate::Store::room) waits while this much is submitted and not yet durable.
     pub pending_bytes: usize,

@@ -19,7 +19,7 @@ use crate::{Damage, Error, Position, ReadError, Row, Store};
 /// Reading across a gap this small is cheaper than a second read.
 const GAP_BYTES_MAX: u64 = 32 << 10;
 const READ_BYTES_MAX: u64 = 1 << 20;
-const READS_IN_FLIGHT_PER_CALL: usize = 4;
+const READS_IN_FLIGHT_PER_CALL: usize = 16;
 
 /// One read, and the rows that it serves.
 struct Stretch {
@@ -99,6 +99,17 @@ impl Shared {
         }
     }
 
+    async fn read_stretch(&self, Stretch { file, bytes: wanted, .. }: &Stretch) -> Result<Bytes, ReadError> {
+        if let Some(bytes) = self.recent_reads.lock().get(*file, wanted) {
+            return Ok(bytes);
+        }
+        let length = (wanted.end - wanted.start) as usize;
+        let mut bytes = self.read_file(*file, wanted.start, length).await?;
+        bytes.truncate(length);
+        self.recent_reads.lock().push(*file, wanted.start, bytes.clone(), self.options.cache_bytes);
+        Ok(bytes)
+    }
+
     /// Reads each row from where it says that it lies.
     async fn read_in_place(&self, rows: &[Row]) -> Vec<Result<Bytes, ReadError>> {
         let mut wanted = Vec::new();
@@ -112,14 +123,9 @@ impl Shared {
             }
         }
         let mut reads = stream::iter(plan(wanted))
-            .map(|stretch| async move {
-                let bytes = self
-                    .read_file(stretch.file, stretch.bytes.start, (stretch.bytes.end - stretch.bytes.start) as usize)
-                    .await;
-                (stretch, bytes)
-            })
+            .map(|stretch| async move { (self.read_stretch(&stretch).await, stretch) })
             .buffered(READS_IN_FLIGHT_PER_CALL);
-        while let Some((stretch, bytes)) = reads.next().await {
+        while let Some((bytes, stretch)) = reads.next().await {
             match bytes {
                 Err(error) => stretch.rows.iter().for_each(|&(index, _)| results[index] = Err(error.clone())),
                 Ok(bytes) => {

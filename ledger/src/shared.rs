@@ -8,7 +8,7 @@ use std::task::Waker;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::cache::TailCache;
+use crate::cache::{RecentReads, TailCache};
 use crate::disk::{Buffer, Mapper};
 use crate::format::FileName;
 use crate::indexes::Indexes;
@@ -60,6 +60,7 @@ pub(crate) struct Shared {
     pub backups: AtomicUsize,
     pub indexes: Indexes,
     pub cache: RwLock<TailCache>,
+    pub recent_reads: Mutex<RecentReads>,
     pub queue: Mutex<Queue>,
     pub queue_changed: Notify,
     /// How many batches are durable.
@@ -99,6 +100,7 @@ impl Shared {
             applying: Mutex::default(),
             backups: AtomicUsize::new(0),
             cache: RwLock::default(),
+            recent_reads: Mutex::default(),
             queue: Mutex::default(),
             queue_changed: Notify::new(),
             durable: AtomicU64::new(0),

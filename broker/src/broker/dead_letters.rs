@@ -11,10 +11,21 @@ use super::letter_format::{self, Death};
 use crate::name::TopicName;
 use crate::refusal::{Refusal, Result};
 use crate::storage::RowExt;
-use crate::topic::{Arrival, Origin, TopicHandle};
+use crate::topic::{Arrival, Origin, TopicHandle, TopicRecord};
 use crate::wire::message::{Entry, Metadata};
 
 pub(super) const ENTRIES_PER_COMMIT: usize = 512;
+
+/// A topic that has received dead letters.
+pub(super) struct LetterTopic {
+    pub handle: Arc<TopicHandle>,
+    pub is_exempt: bool,
+}
+
+/// Whether a topic inherits no TTL and no quota. Another tenant's letters cannot bring that about.
+pub(super) fn is_exempt(name: &TopicName, record: &TopicRecord) -> bool {
+    record.origins.iter().any(|origin| origin.topic.namespace.tenant == name.namespace.tenant)
+}
 
 /// The versions that one topic's schemas have on another, found as they are needed.
 pub(super) struct SchemaCarrier<'a> {
@@ -46,12 +57,17 @@ impl Broker {
         self.store().batch_bytes_max() / 16
     }
 
+    pub(super) fn list_letter_topic(&self, handle: &Arc<TopicHandle>) {
+        let is_exempt = handle.peek(|topic| is_exempt(&handle.name, topic.record()));
+        self.letter_topics.write().insert(handle.id, LetterTopic { handle: handle.clone(), is_exempt });
+    }
+
     /// Notes that `handle` holds dead letters of `origin`, which changes what it inherits.
     pub fn note_origin(&self, handle: &Arc<TopicHandle>, origin: &Origin) -> Result<()> {
         if !handle.peek(|topic| topic.record().origins.contains(origin)) {
             let _structure = self.structure.lock();
             handle.with(|topic| topic.add_origin(origin))?;
-            self.letter_topics.write().insert(handle.id, handle.clone());
+            self.list_letter_topic(handle);
             self.refresh_policy(handle);
         }
         Ok(())

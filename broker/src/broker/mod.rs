@@ -57,7 +57,7 @@ pub struct Broker {
     defaults: Policies,
     topics: RwLock<BTreeMap<TopicName, Arc<TopicHandle>>>,
     /// The topics that have received dead letters, by id.
-    letter_topics: RwLock<BTreeMap<u64, Arc<TopicHandle>>>,
+    letter_topics: RwLock<BTreeMap<u64, dead_letters::LetterTopic>>,
     /// Held while names, policies or schemas change, so that a check still holds when acted on.
     structure: Mutex<()>,
     /// Signalled when a topic is created or deleted.
@@ -104,13 +104,13 @@ impl Broker {
             .filter_map(|(name, record)| Some((name.parse::<TopicName>().ok()?, record)));
         let recoveries = records.map(|(name, record)| {
             let (policy, entries) =
-                (broker.topic_policy(&name, !record.origins.is_empty()), inventory.claim_topic(record.id));
+                (broker.topic_policy(&name, dead_letters::is_exempt(&name, &record)), inventory.claim_topic(record.id));
             TopicHandle::recover(services, name, record, policy, entries)
         });
         let handles: Vec<_> = stream::iter(recoveries).buffered(TOPICS_RECOVERED_AT_ONCE).try_collect().await?;
         for handle in handles {
             if handle.peek(|topic| !topic.record().origins.is_empty()) {
-                broker.letter_topics.write().insert(handle.id, handle.clone());
+                broker.list_letter_topic(&handle);
             }
             broker.topics.write().insert(handle.name.clone(), handle);
         }

@@ -40,6 +40,26 @@ impl fmt::Display for Scope {
 }
 
 impl Scope {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Scope::Namespace(_) => "namespace",
+            Scope::Topic(_) => "topic",
+            Scope::Subscription(..) => "subscription",
+        }
+    }
+
+    /// Itself and the levels above it, nearest first.
+    pub fn levels(&self) -> Vec<Scope> {
+        let (own, above) = match self {
+            Scope::Namespace(_) => return vec![self.clone()],
+            Scope::Topic(topic) => (Scope::Topic(topic.parent()), Scope::Namespace(topic.namespace.clone())),
+            Scope::Subscription(topic, name) => {
+                (Scope::Subscription(topic.parent(), name.clone()), Scope::Topic(topic.clone()))
+            }
+        };
+        [vec![self.clone(), own], above.levels()].concat()
+    }
+
     fn namespace(&self) -> &Namespace {
         match self {
             Scope::Namespace(namespace) => namespace,
@@ -65,8 +85,20 @@ impl Broker {
         self.topic_policy(name, self.receives_letters(name)).policies
     }
 
+    pub fn policies_in_force(&self, scope: &Scope) -> Policies {
+        match scope {
+            Scope::Namespace(_) => self.policies(scope).or(&self.defaults),
+            Scope::Topic(topic) => self.applied_policies(topic),
+            Scope::Subscription(topic, name) => self
+                .policies(scope)
+                .or(&self.policies(&Scope::Subscription(topic.parent(), name.clone())))
+                .or(&self.applied_policies(topic)),
+        }
+    }
+
     fn receives_letters(&self, name: &TopicName) -> bool {
-        self.topics.read().get(name).is_some_and(|handle| self.letter_topics.read().contains_key(&handle.id))
+        let id = self.topics.read().get(name).map(|handle| handle.id);
+        id.is_some_and(|id| self.letter_topics.read().get(&id).is_some_and(|topic| topic.is_exempt))
     }
 
     pub(super) fn topic_policy(&self, name: &TopicName, receives_letters: bool) -> TopicPolicy {

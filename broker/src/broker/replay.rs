@@ -109,13 +109,21 @@ struct Pass {
 }
 
 impl Broker {
+    /// By name, since letters carry only a hash, and someone else can choose a name with the same one.
+    fn holders_of(&self, origin: &Origin) -> Vec<Arc<TopicHandle>> {
+        let mut holders: Vec<_> = self.letter_topics.read().values().map(|topic| topic.handle.clone()).collect();
+        holders.retain(|holder| holder.peek(|topic| topic.record().origins.contains(origin)));
+        holders
+    }
+
     fn passes(&self, origin: &Origin, filter: &LetterFilter) -> Vec<Pass> {
         let only = filter.ids.as_ref().map(|ids| ids.iter().map(|id| id.0).collect());
         let query =
             LetterQuery { owner: origin.owner(), only, before: filter.before, replays_below: filter.replays_below };
-        let holders: Vec<_> = self.letter_topics.read().values().cloned().collect();
-        let passes =
-            holders.into_iter().map(|holder| Pass { left: holder.peek(|topic| topic.find_letters(&query)), holder });
+        let passes = self
+            .holders_of(origin)
+            .into_iter()
+            .map(|holder| Pass { left: holder.peek(|topic| topic.find_letters(&query)), holder });
         passes.filter(|pass| !pass.left.is_empty()).collect()
     }
 
@@ -148,8 +156,7 @@ impl Broker {
     }
 
     pub fn letter_count(&self, origin: &Origin) -> u64 {
-        let holders: Vec<_> = self.letter_topics.read().values().cloned().collect();
-        holders.iter().map(|holder| holder.peek(|topic| topic.letter_count(origin.owner()))).sum()
+        self.holders_of(origin).iter().map(|holder| holder.peek(|topic| topic.letter_count(origin.owner()))).sum()
     }
 
     /// The first `limit` letters after `after`, in order of id. A chunked one shows its first chunk.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufReader, Seek};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -58,7 +59,8 @@ pub async fn restore(RestoreArgs { file, data_dir }: RestoreArgs) -> anyhow::Res
     let reader = BackupReader::new(source).with_context(|| file.display().to_string())?;
     // Built inside, since the directory may be a mount point. Segments without a manifest stop a
     // start, so the manifest is moved last.
-    fs::create_dir_all(&data_dir).with_context(|| format!("cannot create {}", data_dir.display()))?;
+    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_dir);
+    created.with_context(|| format!("cannot create {}", data_dir.display()))?;
     let partial = tempfile::tempdir_in(&data_dir).with_context(|| format!("cannot write in {}", data_dir.display()))?;
     reader.restore(partial.path(), store_options(Access::Write)).await.with_context(|| file.display().to_string())?;
     let mut names: Vec<_> =

@@ -89,14 +89,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     config.advertised_port = args.advertised_port.or(config.advertised_port);
     config.settings.grace_ms = args.reclaim_grace.unwrap_or(config.settings.grace_ms);
     config.threads = args.threads.map(usize::from).or(config.threads);
-    let security = config.security;
+    let (security, key) = (config.security, args.token_secret_key.as_deref().map(config::key_file).transpose());
     config.security = config::Security {
         tls_cert: args.tls_cert.or(security.tls_cert),
         tls_key: args.tls_key.or(security.tls_key),
         tls_client_ca: args.tls_client_ca.or(security.tls_client_ca),
         tls_port: args.tls_port.unwrap_or(security.tls_port),
         https_port: args.https_port.unwrap_or(security.https_port),
-        token_secret_key: args.token_secret_key.as_deref().map(config::file_path).or(security.token_secret_key),
+        token_secret_key: key.map_err(anyhow::Error::msg)?.or(security.token_secret_key),
         superuser_roles: args.superuser_roles.unwrap_or(security.superuser_roles),
     };
     if args.check {

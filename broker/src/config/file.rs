@@ -58,7 +58,9 @@ fn read_toml(text: &str) -> Result<Vec<Setting>, (usize, String)> {
     let text = &text.lines().map(lower_flag).collect::<String>();
     let table = DeTable::parse(text).map_err(|error| {
         let line = line_of(text, error.span().map_or(0, |span| span.start));
-        (line, format!("{}: {}", text.lines().nth(line - 1).unwrap_or_default().trim(), error.message()))
+        // Only the key is quoted: the value may be a secret.
+        let key = text.lines().nth(line - 1).and_then(|line| line.split('=').next()).unwrap_or_default();
+        (line, format!("{}: {}", key.trim(), error.message()))
     })?;
     let mut settings = Vec::new();
     flatten(text, "", table.get_ref(), &mut settings);

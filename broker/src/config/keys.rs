@@ -51,7 +51,7 @@ keys! {
     "tls.client-ca", "": |d, v| d.config.security.tls_client_ca = Some(v.into());
     "tls.port", "brokerServicePortTls": |d, v| d.config.security.tls_port = number(v, 0..=65535)?;
     "tls.https-port", "webServicePortTls": |d, v| d.config.security.https_port = number(v, 0..=65535)?;
-    "auth.token-secret-key", "tokenSecretKey": |d, v| d.config.security.token_secret_key = Some(key_file(v)?);
+    "auth.token-secret-key", "tokenSecretKey": |d, v| d.config.security.token_secret_key = Some(super::key_file(v)?);
     "auth.superuser-roles", "superUserRoles": |d, v| d.config.security.superuser_roles = list(v);
     "", "authenticationEnabled": |d, v| d.needs_authentication = flag(v)?;
 
@@ -118,15 +118,6 @@ fn within<T: TryFrom<i64>>(value: i64, range: RangeInclusive<i64>) -> Result<T, 
 
 fn number<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) -> Result<T, String> {
     within(text.replace('_', "").parse().map_err(|_| format!("{text:?} is not a whole number"))?, range)
-}
-
-/// The refusal does not repeat the value, which is then the secret itself.
-fn key_file(text: &str) -> Result<std::path::PathBuf, &'static str> {
-    if text.starts_with("data:") {
-        Err("give the path of a file that holds the key")
-    } else {
-        Ok(super::file_path(text))
-    }
 }
 
 /// `a,b`, or a TOML array of strings.

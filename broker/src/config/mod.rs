@@ -40,9 +40,13 @@ pub struct Security {
     pub superuser_roles: Vec<String>,
 }
 
-/// A path, which Pulsar's tools write as a `file://` URL.
-pub fn file_path(text: &str) -> PathBuf {
-    text.strip_prefix("file://").unwrap_or(text).into()
+/// A key's path, which Pulsar's tools write as a `file://` URL. They also take the key itself, which
+/// the refusal therefore does not repeat.
+pub fn key_file(text: &str) -> Result<PathBuf, &'static str> {
+    if text.starts_with("data:") {
+        return Err("give the path of a file that holds the key");
+    }
+    Ok(text.strip_prefix("file://").unwrap_or(text).into())
 }
 
 impl Default for Config {

@@ -11,7 +11,6 @@ use super::Routes;
 use super::request::{Call, Reply};
 use crate::broker::{Broker, CLUSTER};
 use crate::histogram::Histogram;
-use crate::refusal::Refusal;
 use crate::topic::Topic;
 
 /// A metric, its help, and the field of the statistics that it reads. `_total` makes it a counter.
@@ -61,8 +60,9 @@ pub fn routes() -> Routes {
 }
 
 async fn scrape(call: Call) -> Reply {
-    let text = tokio::task::spawn_blocking(move || render(&call.broker)).await.map_err(Refusal::storage)?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+    const HEADERS: [(header::HeaderName, &str); 1] =
+        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    call.off_the_workers(|call| Ok((HEADERS, render(&call.broker)).into_response())).await
 }
 
 fn heading(name: &str, help: &str) -> String {

@@ -2,10 +2,12 @@
 
 mod access;
 mod cluster;
+mod console;
 mod dead_letters;
 mod entries;
 mod metrics;
 mod namespaces;
+mod overview;
 mod policies;
 mod request;
 mod scheduled;
@@ -51,13 +53,16 @@ pub fn routes(broker: Arc<Broker>, site: Arc<Site>) -> Router {
     let app = App { broker, site };
     let groups =
         [cluster::routes, namespaces::routes, policies::routes, topics::routes, subscriptions::routes, entries::routes];
-    let own_groups = [schemas::routes, dead_letters::routes, scheduled::routes, storage::routes, metrics::routes];
+    let own_groups =
+        [schemas::routes, dead_letters::routes, scheduled::routes, storage::routes, metrics::routes, overview::routes];
     let routes =
         groups.into_iter().chain(own_groups).fold(Router::new(), |routes, group: fn() -> Routes| routes.merge(group()));
     routes
         .fallback(unknown)
         .method_not_allowed_fallback(async |method: Method, uri: Uri| unsupported(&method, &uri))
         .layer(middleware::from_fn_with_state(app.clone(), guard))
+        // It holds no data, and has to load before it can ask for a token.
+        .merge(console::routes())
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
         .with_state(app)
 }

@@ -92,7 +92,31 @@ pub fn routes() -> Routes {
     for base in [OWN_NAMESPACE, OWN_TOPIC] {
         routes = routes.route(&format!("{base}/delay-policy"), methods("delay"));
     }
+    for base in [OWN_NAMESPACE, OWN_TOPIC, OWN_SUBSCRIPTION] {
+        routes = routes.route(&format!("{base}/policies"), get(in_force));
+    }
     routes
+}
+
+/// Every policy that is in force, under the name of its route, with the level that it comes from.
+async fn in_force(call: Call) -> Reply {
+    let (scope, broker) = (scope(&call)?, &call.broker);
+    let levels: Vec<_> = scope.levels().iter().map(|level| (level.kind(), json!(broker.policies(level)))).collect();
+    let (applied, own) =
+        (json!(broker.policies_in_force(&scope)), [("dead_letter", "dead-letter-policy"), ("delay", "delay-policy")]);
+    let pulsars = PULSARS.map(|(field, of_namespace, of_topic, _)| {
+        (field, if of_namespace.is_empty() { of_topic } else { of_namespace })
+    });
+    let describe = |(field, name): (&str, &str)| {
+        let level = match levels.iter().find(|(_, set)| !set[field].is_null()) {
+            Some((kind, set)) if set[field] == applied[field] => kind,
+            None if json!(broker.default_policies())[field] == applied[field] => "broker",
+            // What a topic for dead letters does not inherit.
+            _ => "exempt",
+        };
+        (name.to_owned(), json!({ "value": applied[field], "level": level }))
+    };
+    json(pulsars.into_iter().chain(QUOTAS).chain(own).map(describe).collect::<Map<_, _>>())
 }
 
 fn methods(field: &'static str) -> MethodRouter<super::App> {
@@ -120,16 +144,8 @@ fn scope(call: &Call) -> Result<Scope> {
 
 /// The policies of the level in the path, or with `applied=true` those in force there.
 fn read(call: &Call) -> Result<Policies> {
-    let (scope, broker) = (scope(call)?, &call.broker);
-    let own = broker.policies(&scope);
-    Ok(match &scope {
-        _ if !call.flag("applied") => own,
-        Scope::Namespace(_) => own.or(broker.default_policies()),
-        Scope::Topic(topic) => broker.applied_policies(topic),
-        Scope::Subscription(topic, name) => own
-            .or(&broker.policies(&Scope::Subscription(topic.parent(), name.clone())))
-            .or(&broker.applied_policies(topic)),
-    })
+    let scope = scope(call)?;
+    Ok(if call.flag("applied") { call.broker.policies_in_force(&scope) } else { call.broker.policies(&scope) })
 }
 
 fn store(call: &Call, field: &str, value: Value) -> Reply {

@@ -109,6 +109,13 @@ impl Call {
         Ok(self.query("limit")?.unwrap_or(PAGE_DEFAULT).min(PAGE_MAX))
     }
 
+    /// The page that follows the item whose name is `?after`.
+    pub fn page_after<'a, T>(&self, items: &'a [T], name: impl Fn(&T) -> &String) -> Result<&'a [T]> {
+        let end_of = |after| items.iter().position(|item| name(item) == after).map_or(items.len(), |index| index + 1);
+        let rest = &items[self.query.get("after").map_or(0, end_of)..];
+        Ok(&rest[..rest.len().min(self.page_size()?)])
+    }
+
     /// `None` for an empty body or `null`.
     pub fn optional_body<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         if self.body.trim_ascii().is_empty() {
@@ -172,6 +179,11 @@ impl Call {
     /// The topic in the path, or its partitions.
     pub fn topics(&self) -> Result<Vec<Arc<TopicHandle>>> {
         self.broker.topic_or_partitions(&self.topic_name()?)
+    }
+
+    /// For a handler that visits every topic, and would hold up the messages of its thread.
+    pub async fn off_the_workers(self, handler: fn(&Call) -> Reply) -> Reply {
+        tokio::task::spawn_blocking(move || handler(&self)).await.map_err(Refusal::storage)?
     }
 
     /// Runs `event` on the topic or on each partition. A subscription need not be on every

@@ -12,7 +12,7 @@ use super::{OWN_TOPIC, Routes};
 
 pub fn routes() -> Routes {
     Routes::new()
-        .route("/ebbline/v1/storage", get(whole_disk))
+        .route("/ebbline/v1/storage", get(async |call: Call| call.off_the_workers(whole_disk).await))
         .route(&format!("{OWN_TOPIC}/storage"), get(one_topic))
         .route("/ebbline/v1/backup", get(backup))
 }
@@ -25,9 +25,8 @@ async fn one_topic(call: Call) -> Reply {
     json(json!({ "diskBytes": bytes.iter().sum::<u64>(), "heldBy": holders }))
 }
 
-/// Pages by `after`, the name of the last topic of the page before.
-async fn whole_disk(call: Call) -> Reply {
-    let (store, after) = (call.broker.store(), call.query::<String>("after")?);
+fn whole_disk(call: &Call) -> Reply {
+    let store = call.broker.store();
     let sizes = call
         .broker
         .all_topics()
@@ -35,11 +34,9 @@ async fn whole_disk(call: Call) -> Reply {
         .map(|handle| (Reverse(handle.peek(|topic| topic.size().bytes)), handle.name.to_string()));
     let mut ranked: Vec<_> = sizes.collect();
     ranked.sort();
-    let start = after
-        .map_or(0, |after| ranked.iter().position(|(_, name)| *name == after).map_or(ranked.len(), |index| index + 1));
-    let topics: Vec<_> = ranked[start..]
+    let topics: Vec<_> = call
+        .page_after(&ranked, |(_, name)| name)?
         .iter()
-        .take(call.page_size()?)
         .map(|(bytes, name)| json!({ "topic": name, "diskBytes": bytes.0 }))
         .collect();
     let stats = store.stats();

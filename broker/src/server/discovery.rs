@@ -37,9 +37,9 @@ impl Connection {
             self.permitted_topic(&command.topic, ANY_ACTION).and_then(|name| self.broker.namespace(&name.namespace));
         let ((error, message), site) = (error_fields(&found), &self.site);
         let url = |scheme: &str, port: u16| {
-            let address =
-                site.host.as_ref().map_or_else(|| self.local_address.clone(), |host| format!("{host}:{port}"));
-            found.is_ok().then(|| format!("{scheme}://{address}"))
+            let reached = self.local_address.rsplit_once(':').map_or("localhost", |(host, _)| host);
+            let host = site.host.as_deref().unwrap_or(reached);
+            found.is_ok().then(|| format!("{scheme}://{host}:{port}"))
         };
         self.peer.outbox.send(&commands::LookupResponse {
             url: url("pulsar", site.port),

@@ -44,6 +44,9 @@ impl Connection {
         check_room(&mut self.producers, |producing| producing.link.is_closed(), "producers")?;
         check_properties(command.metadata.iter().map(|pair| (&pair.key, &pair.value)))?;
         let (broker, name) = (&self.broker, self.permitted_topic(&command.topic, &[Action::Produce])?);
+        if !command.initial_subscription().is_empty() {
+            broker.authorize(&self.identity, &name.namespace, &[Action::Consume])?;
+        }
         let topic = broker.topic_for_client(&name, true)?;
         let schema_version = broker.producer_schema(&name, command.schema.as_ref())?;
         let origin = broker.origin_by_name(&name);

@@ -77,9 +77,13 @@ impl Connection {
             known.clear();
             changes.mark_changed();
         }
+        let identity = self.identity.clone();
         let task = tokio::spawn(async move {
             while changes.changed().await.is_ok() {
                 tokio::time::sleep(GATHER).await;
+                if broker.authorize(&identity, &namespace, ANY_ACTION).is_err() {
+                    continue;
+                }
                 let topics = persistent_topics(&broker, &namespace);
                 let before = std::mem::replace(&mut known, matching(&topics));
                 if before != known {

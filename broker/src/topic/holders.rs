@@ -3,7 +3,7 @@
 use cursor::PositionSet;
 use serde::Serialize;
 
-use super::Topic;
+use super::{Origin, Topic};
 use crate::policy::limit;
 use crate::storage::Entries;
 
@@ -14,6 +14,9 @@ pub struct Holder {
     pub bytes: u64,
     pub messages: u64,
     pub remedy: String,
+    /// Whose dead letters these are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
 }
 
 fn quoted(word: impl ToString) -> String {
@@ -27,67 +30,44 @@ impl Topic {
     pub fn holders(&mut self) -> Vec<Holder> {
         self.sweep_now();
         let (content, topic) = (&self.content, quoted(&self.name));
-        let mut holders = Vec::new();
-        let mut add = |kind, name: &str, entries: &PositionSet, messages: Option<u64>, remedy: String| {
-            let size = content.size_of(entries);
-            if size.entries > 0 {
-                holders.push(Holder {
-                    kind,
-                    name: name.into(),
-                    bytes: size.bytes,
-                    messages: messages.unwrap_or(size.weight),
-                    remedy: format!("ebbline {remedy}"),
-                });
-            }
+        let holder = |kind, name: &str, entries: &PositionSet, remedy: String| {
+            let (size, remedy) = (content.size_of(entries), format!("ebbline {remedy}"));
+            Holder { kind, name: name.into(), bytes: size.bytes, messages: size.weight, remedy, origin: None }
         };
-        add("scheduled", "not due yet", content.schedule.waiting(), None, format!("scheduled cancel {topic} --all -f"));
+        let cancel = format!("scheduled cancel {topic} --all -f");
+        let mut holders = vec![holder("scheduled", "not due yet", content.schedule.waiting(), cancel)];
         for origin in &self.record.origins {
             let name = format!("{} {}", origin.topic, origin.subscription);
-            let remedy = format!("dlq discard -f -- {} {}", quoted(&origin.topic), quoted(&origin.subscription));
-            add(
-                "dead-letter",
-                &name,
-                &self.letters_of(origin.owner()),
-                Some(self.letter_count(origin.owner())),
-                remedy,
-            );
+            let discard = format!("dlq discard -f -- {} {}", quoted(&origin.topic), quoted(&origin.subscription));
+            let letters = holder("dead-letter", &name, &self.letters_of(origin.owner()), discard);
+            holders.push(Holder {
+                messages: self.letter_count(origin.owner()),
+                origin: Some(origin.clone()),
+                ..letters
+            });
         }
         for (name, subscription) in &self.subscriptions {
             let open = subscription.unacknowledged(content) - content.schedule.waiting();
-            let flag = format!("--subscription={}", quoted(name));
-            if subscription.is_durable() {
+            let clear = format!("admin topics clear-backlog {topic} --subscription={}", quoted(name));
+            holders.push(if subscription.is_durable() {
                 let messages = content.open_size(subscription.cursor(), &open).weight;
-                add("subscription", name, &open, Some(messages), format!("admin topics clear-backlog {topic} {flag}"));
+                Holder { messages, ..holder("subscription", name, &open, clear) }
             } else {
-                add(
-                    "reader",
-                    name,
-                    &(&open & self.retention.held_for_readers()),
-                    None,
-                    format!("admin topics clear-backlog {topic} {flag}"),
-                );
-            }
+                holder("reader", name, &(&open & self.retention.held_for_readers()), clear)
+            });
         }
         let policies = &content.policy.policies;
         let turn_off = limit(policies.compaction_threshold_bytes).map(|_| {
             format!("admin topicPolicies set-compaction-threshold {} -t 0 && ebbline ", quoted(self.name.parent()))
         });
-        let compacted = content.compaction.holds(policies, &content.stored);
-        add(
-            "retention",
-            "compaction",
-            &compacted,
-            None,
-            format!("{}admin topics drop-compaction {topic}", turn_off.unwrap_or_default()),
-        );
-        add(
-            "retention",
-            "retention policy",
-            &self.retention.retained,
-            None,
-            format!("admin topicPolicies set-retention {topic} -s 0 -t 0"),
-        );
-        add("grace", "recently released", self.retention.in_grace(), None, format!("admin topics trim-topic {topic}"));
+        let drop_compaction = format!("{}admin topics drop-compaction {topic}", turn_off.unwrap_or_default());
+        let keep_nothing = format!("admin topicPolicies set-retention {topic} -s 0 -t 0");
+        holders.extend([
+            holder("retention", "compaction", &content.compaction.holds(policies, &content.stored), drop_compaction),
+            holder("retention", "retention policy", &self.retention.retained, keep_nothing),
+            holder("grace", "recently released", self.retention.in_grace(), format!("admin topics trim-topic {topic}")),
+        ]);
+        holders.retain(|holder| holder.bytes > 0 || holder.messages > 0);
         holders.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
         holders
     }

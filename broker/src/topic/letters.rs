@@ -122,6 +122,13 @@ impl Topic {
         if self.record.origins.len() >= ORIGINS_MAX {
             return Err(Refusal::precondition(format!("{ORIGINS_MAX} subscriptions already share {}", self.name)));
         }
+        let owner = origin.owner();
+        if self.record.origins.iter().any(|other| other.owner() == owner) {
+            return Err(Refusal::conflict(format!(
+                "{} cannot tell this subscription's name from another's",
+                self.name
+            )));
+        }
         self.record.origins.push(origin.clone());
         self.save_record();
         Ok(())

@@ -54,6 +54,7 @@ pub use producers::ProducerRequest;
 pub use publish::Sent;
 pub use schedule::{Affected, Selector};
 pub use services::{Chores, Services, Settings};
+pub use stats::Summary;
 use subscription::Subscription;
 pub use subscription::{Reason, SubscriptionRecord, decode_cursor_records};
 pub use transfer::{Arrival, Departure, Outgoing};

@@ -1,5 +1,6 @@
 //! A topic's statistics, in the JSON of Pulsar's admin API and with a few fields more.
 
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::Topic;
@@ -27,6 +28,25 @@ impl Totals {
     }
 }
 
+/// What can be said of every topic of a broker every few seconds.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub disk_bytes: u64,
+    /// Of the subscription that is furthest behind.
+    pub msg_backlog: u64,
+    pub msg_rate_in: f64,
+    pub msg_rate_out: f64,
+    pub msg_scheduled: u64,
+    pub dead_letters_held: u64,
+    pub producers: usize,
+    pub subscriptions: usize,
+    pub msg_in_counter: u64,
+    pub msg_out_counter: u64,
+    pub bytes_in_counter: u64,
+    pub bytes_out_counter: u64,
+}
+
 pub(super) fn id_text((ledger, entry): (i64, i64)) -> String {
     format!("{ledger}:{entry}")
 }
@@ -36,6 +56,25 @@ fn average_size(meter: &Meter) -> f64 {
 }
 
 impl Topic {
+    pub fn summary(&self) -> Summary {
+        let (content, published, gone) = (&self.content, &self.totals.published, self.totals.delivered);
+        let delivered = || self.subscriptions.values().map(|subscription| subscription.delivered());
+        Summary {
+            disk_bytes: content.size.bytes,
+            msg_backlog: self.durable_subscriptions().map(|each| each.backlog().weight).max().unwrap_or(0),
+            msg_rate_in: published.rates(content.now).0,
+            msg_rate_out: delivered().fold(0.0, |sum, meter| sum + meter.rates(content.now).0),
+            msg_scheduled: content.schedule.waiting_size().weight,
+            dead_letters_held: self.letters.messages_in(content, self.letters.held()),
+            producers: self.producers.connected.len(),
+            subscriptions: self.subscriptions.len(),
+            msg_in_counter: published.messages,
+            msg_out_counter: gone.0 + delivered().map(|meter| meter.messages).sum::<u64>(),
+            bytes_in_counter: published.bytes,
+            bytes_out_counter: gone.1 + delivered().map(|meter| meter.bytes).sum::<u64>(),
+        }
+    }
+
     pub fn stats(&mut self) -> Value {
         self.sweep_now();
         let (content, totals, now) = (&self.content, &self.totals, self.content.now);
@@ -48,19 +87,15 @@ impl Topic {
                 "connectedSince": timestamp(producer.since), "metadata": producer.metadata, "heldSends": producer.held.len(),
             })
         });
-        let (mut out_rates, mut out) = ((0.0, 0.0), totals.delivered);
-        for meter in self.subscriptions.values().map(|subscription| subscription.delivered()) {
-            let rates = meter.rates(now);
-            (out_rates, out) =
-                ((out_rates.0 + rates.0, out_rates.1 + rates.1), (out.0 + meter.messages, out.1 + meter.bytes));
-        }
+        let summary = self.summary();
+        let bytes_out = self.subscriptions.values().fold(0.0, |sum, each| sum + each.delivered().rates(now).1);
         let subscriptions: Map<_, _> =
             self.subscriptions.iter().map(|(name, subscription)| (name.clone(), subscription.stats(content))).collect();
         let (policies, in_rates) = (&content.policy.policies, totals.published.rates(now));
         json!({
-            "msgRateIn": in_rates.0, "msgThroughputIn": in_rates.1, "msgRateOut": out_rates.0, "msgThroughputOut": out_rates.1,
+            "msgRateIn": in_rates.0, "msgThroughputIn": in_rates.1, "msgRateOut": summary.msg_rate_out, "msgThroughputOut": bytes_out,
             "msgInCounter": totals.published.messages, "bytesInCounter": totals.published.bytes,
-            "msgOutCounter": out.0, "bytesOutCounter": out.1, "averageMsgSize": average_size(&totals.published),
+            "msgOutCounter": summary.msg_out_counter, "bytesOutCounter": summary.bytes_out_counter, "averageMsgSize": average_size(&totals.published),
             "storageSize": content.size.bytes,
             "topicCreationTimeStamp": self.record.created, "lastPublishTimestamp": content.last_stored_ms,
             "backlogSize": self.durable_subscriptions().map(|subscription| subscription.backlog().bytes).max().unwrap_or(0),
@@ -68,8 +103,8 @@ impl Topic {
             "backlogQuotaLimitTime": policies.age_limit_ms().map_or(-1, |(ms, _)| ms as i64 / 1000),
             "deduplicationStatus": if policies.deduplication == Some(true) { "Enabled" } else { "Disabled" },
             "waitingPublishers": self.producers.len() - self.producers.connected.len(), "topicEpoch": self.record.epoch,
-            "msgScheduled": content.schedule.waiting_size().weight, "totalMsgCancelled": totals.cancelled,
-            "deadLettersHeld": self.letters.messages_in(content, self.letters.held()),
+            "msgScheduled": summary.msg_scheduled, "totalMsgCancelled": totals.cancelled,
+            "deadLettersHeld": summary.dead_letters_held,
             "totalMsgDeduplicated": totals.duplicates, "totalSendsRefused": totals.refused,
             "publishers": publishers.collect::<Vec<_>>(), "subscriptions": subscriptions, "replication": {},
         })

@@ -2,17 +2,53 @@
 
 use std::ops::{Deref, DerefMut};
 
+use memmap2::{Advice, MmapMut};
 use parking_lot::Mutex;
 
 use crate::format::BLOCK;
 
 /// The most memory that unused buffers keep.
 const POOL_BYTES: usize = 12 << 20;
-const POOLED_CAPACITY_MAX: usize = 2 << 20;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Somewhat more than its capacity, so that an aligned start lies within it.
+enum Memory {
+    Heap(Vec<u8>),
+    /// In small pages, a large write has more pieces than a device takes in one request.
+    HugePages(MmapMut),
+}
+
+impl Memory {
+    fn new(capacity: usize) -> Memory {
+        let mapped = (capacity >= HUGE_PAGE).then(|| MmapMut::map_anon(capacity + HUGE_PAGE).ok()).flatten();
+        mapped
+            .filter(|mapped| mapped.advise(Advice::HugePage).is_ok())
+            .map_or_else(|| Memory::Heap(vec![0; capacity + BLOCK]), Memory::HugePages)
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Memory::Heap(bytes) => bytes,
+            Memory::HugePages(bytes) => bytes,
+        }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Memory::Heap(bytes) => bytes,
+            Memory::HugePages(bytes) => bytes,
+        }
+    }
+
+    fn aligned_start(&self) -> usize {
+        let address = self.bytes().as_ptr().addr();
+        address.next_multiple_of(if matches!(self, Memory::Heap(_)) { BLOCK } else { HUGE_PAGE }) - address
+    }
+}
 
 struct Pool {
     /// Indexed by the base-2 logarithm of the capacity.
-    free: [Vec<Vec<u8>>; POOLED_CAPACITY_MAX.ilog2() as usize + 1],
+    free: [Vec<Memory>; HUGE_PAGE.ilog2() as usize + 1],
     bytes: usize,
 }
 
@@ -20,7 +56,8 @@ static POOL: Mutex<Pool> = Mutex::new(Pool { free: [const { Vec::new() }; _], by
 
 /// Bytes that start on a 4 KiB boundary and stay where they are when the `Buffer` moves.
 pub struct Buffer {
-    memory: Vec<u8>,
+    memory: Memory,
+    capacity: usize,
     start: usize,
     length: usize,
 }
@@ -28,18 +65,14 @@ pub struct Buffer {
 impl Buffer {
     /// A buffer of `length` bytes, with whatever an earlier use left in them.
     pub(crate) fn new(length: usize) -> Buffer {
-        let memory = if length > POOLED_CAPACITY_MAX {
-            vec![0; length + BLOCK]
+        let (capacity, pooled) = if length > HUGE_PAGE {
+            (length.next_multiple_of(HUGE_PAGE), None)
         } else {
-            let capacity = length.next_power_of_two().max(BLOCK);
-            let mut pool = POOL.lock();
-            let pooled = pool.free[capacity.ilog2() as usize].pop();
-            pool.bytes -= pooled.as_ref().map_or(0, Vec::len);
-            drop(pool);
-            pooled.unwrap_or_else(|| vec![0; capacity + BLOCK])
+            let (capacity, mut pool) = (length.next_power_of_two().max(BLOCK), POOL.lock());
+            (capacity, pool.free[capacity.ilog2() as usize].pop().inspect(|_| pool.bytes -= capacity))
         };
-        let start = memory.as_ptr().addr().next_multiple_of(BLOCK) - memory.as_ptr().addr();
-        Buffer { memory, start, length }
+        let memory = pooled.unwrap_or_else(|| Memory::new(capacity));
+        Buffer { start: memory.aligned_start(), memory, capacity, length }
     }
 
     /// `contents`, and zeros up to the next block boundary.
@@ -57,7 +90,7 @@ impl Buffer {
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        self.memory.len()
+        self.capacity + BLOCK
     }
 
     /// Gives unused buffers back to the allocator.
@@ -70,11 +103,11 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let capacity = self.memory.len() - BLOCK;
         let mut pool = POOL.lock();
-        if capacity <= POOLED_CAPACITY_MAX && pool.bytes + self.memory.len() <= POOL_BYTES {
-            pool.bytes += self.memory.len();
-            pool.free[capacity.ilog2() as usize].push(std::mem::take(&mut self.memory));
+        if self.capacity <= HUGE_PAGE && pool.bytes + self.capacity <= POOL_BYTES {
+            pool.bytes += self.capacity;
+            pool.free[self.capacity.ilog2() as usize]
+                .push(std::mem::replace(&mut self.memory, Memory::Heap(Vec::new())));
         }
     }
 }
@@ -82,13 +115,13 @@ impl Drop for Buffer {
 impl Deref for Buffer {
     type Target = [u8];
     fn deref(&self) -> &[u8] {
-        &self.memory[self.start..self.start + self.length]
+        &self.memory.bytes()[self.start..self.start + self.length]
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.memory[self.start..self.start + self.length]
+        &mut self.memory.bytes_mut()[self.start..self.start + self.length]
     }
 }
 

@@ -69,7 +69,7 @@ impl Transport for Uring {
     }
 }
 
-// SAFETY: the bytes are initialised and live in a heap allocation that moving the `Buffer` does not
+// SAFETY: the bytes are initialised and live in an allocation or a mapping that moving the `Buffer` does not
 // move. tokio-uring owns the `Buffer` until the kernel completes, even if the future is dropped.
 unsafe impl IoBuf for Buffer {
     fn stable_ptr(&self) -> *const u8 {

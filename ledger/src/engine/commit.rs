@@ -19,7 +19,8 @@ use crate::format::{BLOCK, FileName};
 use crate::shared::Submitted;
 use crate::types::SegmentId;
 
-const FRAME_BYTES: usize = 1 << 20;
+/// One huge page.
+const FRAME_BYTES: usize = 2 << 20;
 const IN_FLIGHT_MAX: usize = 4;
 const _: () = assert!(IN_FLIGHT_MAX as u64 <= frame::WINDOW);
 /// Beyond this many writes in flight, another must be worth its padding and its flush.
@@ -143,8 +144,10 @@ impl Committer<'_> {
         let shared = &self.engine.shared;
         let in_flight_bytes: usize = self.in_flight.iter().map(|write| write.batch_bytes).sum();
         let mut queue = shared.queue.lock();
+        // The more the device has to do already, the longer a frame can go on filling for free.
+        let worth_a_write = (in_flight_bytes / 2).clamp(WORTH_A_WRITE_BYTES, FRAME_BYTES);
         if self.in_flight.len() >= IN_FLIGHT_OF_ANY_SIZE
-            && shared.pending_bytes.load(Relaxed) - in_flight_bytes < WORTH_A_WRITE_BYTES
+            && shared.pending_bytes.load(Relaxed) - in_flight_bytes < worth_a_write
         {
             return false;
         }
@@ -195,6 +198,7 @@ impl Committer<'_> {
         });
         *offset += length;
         self.next_frame += 1;
+        self.engine.is_writing.set(true);
         self.last_write = Instant::now();
     }
 
@@ -223,6 +227,8 @@ impl Committer<'_> {
                 self.engine.reclaim_due.notify_one();
             }
         }
+        self.engine.is_writing.set(!self.in_flight.is_empty());
+        self.engine.last_commit.set(Some(Instant::now()));
         shared.progress.notify_waiters();
         self.hand_over_filled();
         Ok(())

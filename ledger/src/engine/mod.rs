@@ -10,6 +10,7 @@
 mod commit;
 mod manifest_file;
 mod mover;
+mod pace;
 mod reclaim;
 mod recovery;
 mod space;
@@ -34,10 +35,9 @@ use crate::types::SegmentId;
 use crate::{Access, Error};
 pub(crate) use commit::WORTH_A_WRITE_BYTES;
 
-/// Few enough that a burst of catch-up reads leaves the device to the commits.
-const READS_IN_FLIGHT: usize = 8;
-/// Upkeep writes and recovery reads go in pieces of this size.
+/// Recovery reads go in pieces of this size, so many at a time.
 const PIECE_BYTES: usize = 1 << 20;
+const PIECES_IN_FLIGHT: usize = 4;
 
 /// A segment that the manifest lists as open.
 #[derive(Clone, Copy)]
@@ -67,15 +67,13 @@ pub(crate) struct Engine {
     space: RefCell<space::Space>,
     upkeep_due: Notify,
     reclaim_due: Notify,
+    /// Whether a frame is in flight, and when one was last confirmed.
+    is_writing: Cell<bool>,
+    last_commit: Cell<Option<tokio::time::Instant>>,
 }
 
 impl Engine {
-    pub async fn run(self, mut read_jobs: mpsc::Receiver<ReadJob>) -> Result<(), Error> {
-        let serve_reads =
-            stream::poll_fn(|context| read_jobs.poll_recv(context)).for_each_concurrent(READS_IN_FLIGHT, |job| {
-                let read = self.disk.read(&job.file.to_string(), job.offset, Buffer::new(job.length));
-                async move { drop(job.reply.send(read.await)) }
-            });
+    pub async fn run(self, read_jobs: mpsc::Receiver<ReadJob>) -> Result<(), Error> {
         let writable = self.shared.options.access != Access::Read;
         let closed = async {
             while !self.shared.queue.lock().closed {
@@ -85,7 +83,7 @@ impl Engine {
         tokio::select! {
             biased;
             outcome = self.commit(), if writable => outcome,
-            () = serve_reads => Ok(()),
+            () = self.serve_reads(read_jobs) => Ok(()),
             outcome = self.upkeep(), if writable => outcome,
             outcome = self.reclaim(), if writable => outcome,
             () = closed, if !writable => Ok(()),
@@ -142,17 +140,6 @@ impl Engine {
         self.disk.change(change).await.map_err(|cause| Error::io(action, cause))
     }
 
-    /// Writes durably, one piece at a time, so that commits wait behind at most one piece.
-    async fn write(&self, file: FileName, offset: u64, bytes: &[u8]) -> Result<(), Error> {
-        for (index, piece) in bytes.chunks(PIECE_BYTES).enumerate() {
-            let written =
-                self.disk.write(&file.to_string(), offset + (index * PIECE_BYTES) as u64, Buffer::padded(piece)).await;
-            written.map_err(|cause| Error::io(format!("write {file}"), cause))?;
-            self.shared.meters.written_bytes.fetch_add(piece.len().next_multiple_of(BLOCK) as u64, Relaxed);
-        }
-        Ok(())
-    }
-
     async fn compute<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
         let (done, result) = oneshot::channel();
         self.disk
@@ -169,7 +156,7 @@ async fn read_prefix(disk: &dyn Disk, file: FileName, length: u64) -> Result<Byt
     let (name, length) = (file.to_string(), (length as usize).next_multiple_of(BLOCK));
     let failed = |cause| Error::io(format!("read {file}"), cause);
     let read = |offset: usize| disk.read(&name, offset as u64, Buffer::new(PIECE_BYTES.min(length - offset)));
-    let mut pieces = stream::iter((0..length).step_by(PIECE_BYTES)).map(read).buffered(READS_IN_FLIGHT / 2);
+    let mut pieces = stream::iter((0..length).step_by(PIECE_BYTES)).map(read).buffered(PIECES_IN_FLIGHT);
     let (mut bytes, mut filled) = (memmap2::MmapMut::map_anon(length).map_err(failed)?, 0);
     _ = bytes.advise(memmap2::Advice::HugePage);
     while let Some(piece) = pieces.next().await {

@@ -12,7 +12,6 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Engine;
-use crate::disk::Change;
 use crate::format::manifest::SegmentKind;
 use crate::format::{BLOCK, FileName};
 use crate::layout::{Segment, cost};
@@ -82,7 +81,7 @@ impl Engine {
             if self.shared.layout.read().segments.values().any(Segment::is_dead) {
                 self.upkeep_due.notify_one();
             }
-            while self.paced(self.unlink_one()).await? {}
+            while self.unlink_one().await? {}
             let (ripe, is_over_budget) = reclaimer.choose(self);
             if !ripe.is_empty() && !self.shared.is_backing_up() && reclaimer.work(self, ripe).await? {
                 continue;
@@ -92,16 +91,6 @@ impl Engine {
                 self.reclaim_due.notified().await;
             }
         }
-    }
-
-    /// Runs `step`, and then rests as long as it took if anything was committed meanwhile.
-    async fn paced<T>(&self, step: impl Future<Output = T>) -> T {
-        let (start, frames) = (Instant::now(), self.shared.meters.frames.load(Relaxed));
-        let result = step.await;
-        if self.shared.meters.frames.load(Relaxed) != frames && start.elapsed() > Duration::from_millis(1) {
-            sleep(start.elapsed()).await;
-        }
-        result
     }
 
     /// The block-aligned stretches of a segment that hold nothing live and are worth a hole.
@@ -195,7 +184,7 @@ impl Reclaimer {
         if to_move.is_empty() {
             return Ok(punched);
         }
-        let left = engine.paced(engine.move_survivors(&to_move)).await?;
+        let left = engine.move_survivors(&to_move).await?;
         let pause = if engine.shared.full.load(Relaxed) { QUIET } else { RETRY_DAMAGED_AFTER };
         self.stuck.extend(left.iter().map(|&id| (id, Instant::now() + pause)));
         Ok(punched || left.len() < to_move.len())
@@ -224,7 +213,7 @@ impl Reclaimer {
         // Booked first: should the segment die meanwhile, it must not be reused.
         engine.shared.layout.write().segment_mut(id).data_bytes = left;
         for hole in holes {
-            match engine.paced(engine.change(Change::Punch(file.to_string(), hole))).await {
+            match engine.punch(file, hole).await {
                 Ok(()) => {}
                 Err(error) if error.is_io(std::io::ErrorKind::NotFound) => return Ok(true),
                 Err(error) if error.is_disk_full() || error.is_io(std::io::ErrorKind::Unsupported) => {

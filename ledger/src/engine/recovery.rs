@@ -74,6 +74,8 @@ impl Engine {
             space: RefCell::default(),
             upkeep_due: Notify::new(),
             reclaim_due: Notify::new(),
+            is_writing: Cell::default(),
+            last_commit: Cell::default(),
         };
         damage.map_or(Ok(()), |damage| engine.meet(damage))?;
         engine.account_for(&files).await?;

@@ -4,6 +4,7 @@
 //! few segments still fit, and a reserve file covers the case that someone else takes those.
 
 use std::collections::VecDeque;
+use std::io::ErrorKind::{NotFound, Unsupported};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use tokio::time::Instant;
 use super::Engine;
 use crate::Error;
 use crate::disk::Change;
-use crate::format::FileName;
 use crate::format::manifest::SegmentKind;
+use crate::format::{BLOCK, FileName};
 use crate::layout::Segment;
 
 /// Under load, at most this many dead segments wait to be reused.
@@ -75,7 +76,15 @@ impl Engine {
 
     /// Unlinks one file of the trash; `false` if it is empty.
     pub(super) async fn unlink_one(&self) -> Result<bool, Error> {
-        let Some((file, _)) = self.space.borrow_mut().trash.pop_front() else { return Ok(false) };
+        let Some((file, bytes)) = self.space.borrow_mut().trash.pop_front() else { return Ok(false) };
+        if matches!(file, FileName::Log(_) | FileName::Cold(_)) && bytes > 0 && !self.shared.full.load(Relaxed) {
+            let length = if matches!(file, FileName::Log(_)) { self.segment_bytes() } else { bytes };
+            match self.punch(file, BLOCK as u64..length).await {
+                // Emptying it first only spreads the work.
+                Err(error) if error.is_disk_full() || error.is_io(NotFound) || error.is_io(Unsupported) => {}
+                emptied => emptied?,
+            }
+        }
         self.change(Change::Remove(file.to_string())).await.map(|()| true)
     }
 

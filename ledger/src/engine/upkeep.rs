@@ -40,6 +40,7 @@ impl Engine {
                 self.segment_ready.notify_one();
             }
             self.watch_space().await?;
+            self.shared.recent_reads.lock().drop_old();
             if prepared.is_none() && self.filled.borrow().is_empty() {
                 _ = timeout(TICK, self.upkeep_due.notified()).await;
             }

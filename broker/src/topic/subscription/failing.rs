@@ -13,6 +13,9 @@ use crate::topic::{Chore, Outgoing, Topic};
 
 /// How soon a move or a replay that was refused is tried again.
 const RETRY_MS: u64 = 500;
+/// After a move that leaves fewer dead letters than this, the next ones gather to share a commit.
+const TRICKLE_ENTRIES: u64 = 64;
+const TRICKLE_PAUSE_MS: u64 = 10;
 
 /// The state of the chores that a subscription asks for. Times are on the wall clock.
 #[derive(Default)]
@@ -95,7 +98,9 @@ impl Subscription {
         if reason != Reason::ConsumerCrash {
             progress.suspects.clear(failed, content.now);
         }
-        self.unsaved.urgent |= !failed.is_empty();
+        if !failed.is_empty() {
+            self.unsaved.note_failure(content.now);
+        }
         self.counts.redelivered.add(content.now, returned.len(), 0);
         dispatcher.queue_again(&(returned.clone() - &progress.failures.dying - &progress.failures.resting));
     }
@@ -251,7 +256,9 @@ impl Subscription {
         if let Some(why) = why.as_ref().filter(|&why| Some(why) != errands.why_not_moved.as_ref()) {
             tracing::warn!(subscription = ?self.name, "dead letters stay in the backlog for now: {why:?}");
         }
-        (errands.is_moving, errands.next_move) = (false, if why.is_some() { content.now.wall + RETRY_MS } else { 0 });
+        let is_trickle = self.progress.overtaken.is_empty() && self.progress.failures.dying.len() < TRICKLE_ENTRIES;
+        let pause = if why.is_some() { RETRY_MS } else { TRICKLE_PAUSE_MS * u64::from(is_trickle) };
+        (errands.is_moving, errands.next_move) = (false, content.now.wall + pause);
         errands.why_not_moved = why;
     }
 

@@ -7,13 +7,14 @@ use cursor::{Cursor, DecodeError, Position, PositionSet};
 
 use super::failures::Failures;
 use super::{Subscription, SubscriptionRecord};
-use crate::clock::Deadline;
+use crate::clock::{Deadline, Now};
 use crate::storage::Entries;
 use crate::storage::writer::Writer;
 use crate::topic::content::Content;
 
 /// Acknowledgements without a receipt gather for this long, well inside the promised 100 ms.
 const GATHER_MS: u64 = 40;
+const URGENT_FAILURES_MAX: u32 = 16;
 
 #[derive(Default)]
 pub(super) struct Unsaved {
@@ -22,6 +23,17 @@ pub(super) struct Unsaved {
     pub urgent: bool,
     /// The next record must be a snapshot.
     pub whole: bool,
+    /// The latest period of gathering that had a failure, and how many it had.
+    failures: (u64, u32),
+}
+
+impl Unsaved {
+    /// A failure is saved at once, unless they come so fast that their commits would take up the disk.
+    pub fn note_failure(&mut self, now: Now) {
+        let period = now.steady / GATHER_MS;
+        self.failures = (period, if self.failures.0 == period { self.failures.1.saturating_add(1) } else { 1 });
+        self.urgent |= self.failures.1 <= URGENT_FAILURES_MAX;
+    }
 }
 
 /// Replays one journal record: where overtaking has reached, failures, then the cursor's own bytes.
@@ -137,7 +149,7 @@ impl Subscription {
 
     fn take_record(&mut self, whole: bool) -> Vec<u8> {
         let (progress, mut record) = (&mut self.progress, Vec::new());
-        self.unsaved = Unsaved::default();
+        self.unsaved = Unsaved { failures: self.unsaved.failures, ..Unsaved::default() };
         progress.overtaken_below.encode(&mut record);
         progress.failures.take_encoded(whole, &mut record);
         record.put_slice(&if whole {

@@ -1,0 +1,48 @@
+//! The web console's files. It gets its data from the same routes as everyone else.
+
+use axum::http::header;
+use axum::routing::get;
+
+use super::Routes;
+
+/// Nothing from elsewhere, no inline script, and no page around it that could trick a click.
+const CONTENT_POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+macro_rules! files {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../console/", $name)))),*] };
+}
+
+const FILES: [(&str, &str); 14] = files![
+    "index.html",
+    "style.css",
+    "icon.svg",
+    "main.js",
+    "api.js",
+    "dom.js",
+    "format.js",
+    "chart.js",
+    "overview.js",
+    "topic.js",
+    "storage.js",
+    "policies.js",
+    "letters.js",
+    "scheduled.js"
+];
+
+pub fn routes() -> Routes {
+    FILES.into_iter().fold(Routes::new(), |routes, (name, text)| {
+        let (path, kind) = match name.rsplit('.').next() {
+            Some("html") => ("/".into(), "text/html; charset=utf-8"),
+            Some("css") => (format!("/console/{name}"), "text/css; charset=utf-8"),
+            Some("svg") => (format!("/console/{name}"), "image/svg+xml"),
+            _ => (format!("/console/{name}"), "text/javascript; charset=utf-8"),
+        };
+        let headers = [
+            (header::CONTENT_TYPE, kind),
+            (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (header::CACHE_CONTROL, "no-cache"),
+        ];
+        routes.route(&path, get((headers, text)))
+    })
+}
