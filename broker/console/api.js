@@ -55,9 +55,10 @@ export class Topic {
     this.ownNamespace = `ebbline/v1/namespaces/${within}`;
   }
 
-  /** All partitions share their dead letters. */
+  /** The partitioned topic of a partition; any other topic is its own parent. @returns {Topic} */
   get parent() {
-    return new Topic(this.name.replace(/([^/])-partition-\d+$/, "$1"));
+    const [suffix, index] = /(?<=.)-partition-(0|[1-9]\d*)$/s.exec(this.local) ?? [];
+    return suffix && Number(index) < 2 ** 31 ? new Topic(this.name.slice(0, -suffix.length)) : this;
   }
 
   /** @param {string} name */

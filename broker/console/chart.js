@@ -30,7 +30,10 @@ export class Chart {
 
   /** @param {string} title @param {string[]} names @param {(value: number) => string} format */
   constructor(title, names, format, { base = 1000, least = 1 } = {}) {
-    [this.names, this.format, this.base, this.least] = [names, format, base, least];
+    this.names = names;
+    this.format = format;
+    this.base = base;
+    this.least = least;
     this.drawing.ariaLabel = `${title} over the last three minutes`;
     this.node = card(title, [this.legend], this.drawing);
     this.draw();

@@ -8,7 +8,7 @@ export const PAGE_ROWS = 25;
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag @param {Partial<Omit<HTMLElementTagNameMap[Tag], "style">>} properties @param {...Child} children
+ * @param {Tag} tag @param {Partial<HTMLElementTagNameMap[Tag]>} properties @param {...Child} children
  * @returns {HTMLElementTagNameMap[Tag]}
  */
 export function el(tag, properties = {}, ...children) {
@@ -87,7 +87,8 @@ export const field = (label, input) => el("label", {}, el("span", {}, label), in
  */
 export function ask(title, content, choice) {
   const error = el("p", { className: "error", role: "alert" });
-  const cancel = el("button", { type: "button", onclick: () => dialog.close() }, choice ? "Back" : "Close");
+  const cancel = el("button", { type: "button" }, choice ? "Back" : "Close");
+  cancel.onclick = () => dialog.close();
   const go = choice && el("button", { className: choice.destroys ? "primary danger" : "primary" }, choice.verb);
   const onsubmit = async (/** @type {Event} */ event) => {
     event.preventDefault();

@@ -24,8 +24,11 @@ export function letters(topic, subscription) {
     shown = "";
     return `Replayed ${counted(replayed, "dead letter")}.`;
   };
-  const discard = async (/** @type {object} */ filter) =>
-    `Discarded ${counted((await call("POST", `${path}/discard`, filter)).discarded, "dead letter")}.`;
+  const discard = async (/** @type {object} */ filter) => {
+    const { discarded } = await call("POST", `${path}/discard`, filter);
+    shown = "";
+    return `Discarded ${counted(discarded, "dead letter")}.`;
+  };
 
   const replayAll = () => {
     const pace = el("input", { type: "number", min: "1", placeholder: "full speed" });
@@ -52,7 +55,7 @@ export function letters(topic, subscription) {
     const state = `${first.total} ${first.messages[0]?.id}`;
     if (state === shown) return;
     const { total, messages } = await get(path, pager.query);
-    const all = `Every dead letter of ${subscription} is lost for good.`;
+    const all = `Every dead letter of ${subscription} on ${topic.local} is lost for good.`;
     const buttons = [button("Replay all", replayAll), destructive("Discard all", all, () => discard({}))];
     /** @type {[string, string?][]} */
     const columns = [["Time"], ["Reason"], ["Redeliveries", "number"], ["Key"], ["Payload"], ["", "actions"]];

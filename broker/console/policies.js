@@ -124,41 +124,54 @@ function input({ start, optional }, value) {
 /** @param {import("./api.js").Topic} topic @param {string | null} subscription @returns {import("./dom.js").View} */
 export function policies(topic, subscription) {
   const body = el("div");
-  const levels = subscription === null ? ["topic", "namespace"] : ["subscription", "topic", "namespace"];
-  const own = subscription === null ? topic.own : topic.ownSubscription(subscription);
+  const { parent } = topic;
+  /** The routes of each level, Ebbline's and Pulsar's, narrowest first. @type {Record<string, string[]>} */
+  const bases = {
+    ...(subscription !== null && { subscription: [parent.ownSubscription(subscription)] }),
+    ...(subscription === null && parent !== topic && { partition: [topic.own, topic.pulsar] }),
+    topic: [parent.own, parent.pulsar],
+    namespace: [topic.ownNamespace, topic.pulsarNamespace],
+  };
+  const levels = Object.keys(bases);
+  const inForceOn = (/** @type {string} */ level) => get(`${bases[level][0]}/policies`);
 
   /** @param {string} name @param {string} level */
   const path = (name, level) => {
     const { route = name, topicRoute = route, isOwn } = POLICIES[name];
-    if (level === "namespace") return `${isOwn ? topic.ownNamespace : topic.pulsarNamespace}/${route}`;
-    return `${level === "subscription" ? own : isOwn ? topic.own : topic.pulsar}/${topicRoute}`;
+    return `${bases[level][isOwn ? 0 : 1]}/${level === "namespace" ? route : topicRoute}`;
   };
 
   /** @param {string} name */
   const edit = async (name) => {
-    const [{ title, fields, warning }, { value, level }] = [POLICIES[name], (await get(`${own}/policies`))[name]];
-    const where = select(levels, levels.includes(level) ? level : levels[0]);
-    const inputs = fields.map((each) => input(each, each.key ? value?.[each.key] : value));
+    const { title, fields, warning } = POLICIES[name];
+    const values = await Promise.all(levels.map(async (level) => (await inForceOn(level))[name].value));
+    const [where, form] = [select(levels, levels[0]), el("div", { className: "stack" })];
+    /** @type {ReturnType<typeof input>[]} */
+    let inputs = [];
+    where.onchange = () => {
+      const value = values[where.selectedIndex];
+      inputs = fields.map((each) => input(each, each.key ? value?.[each.key] : value));
+      const reach = where.value === "namespace" && `This applies throughout ${topic.namespace}.`;
+      const notes = [reach, warning].map((note) => note && faint(note));
+      form.replaceChildren();
+      show(form, ...fields.map(({ label }, index) => field(label, inputs[index][0])), ...notes);
+    };
+    where.dispatchEvent(new Event("change"));
     const action = async () => {
       // What the form has no field for stays as it is.
       const changed = Object.fromEntries(fields.map(({ key }, index) => [key, inputs[index][1]()]));
-      await call("POST", path(name, where.value), fields[0].key ? { ...value, ...changed } : inputs[0][1]());
+      const value = fields[0].key ? { ...values[where.selectedIndex], ...changed } : inputs[0][1]();
+      await call("POST", path(name, where.value), value);
       return `${title}: set on the ${where.value}.`;
     };
-    const content = [field("Set on the", where), ...fields.map(({ label }, index) => field(label, inputs[index][0]))];
-    ask(title, [...content, warning && faint(warning)], { verb: "Save", action });
+    ask(title, [field("Set on the", where), form], { verb: "Save", action });
   };
 
   /** @param {string} name @param {string} level */
-  const remove = async (name, level) => {
-    // A partition has its own policy, or else that of its partitioned topic.
-    await call("DELETE", path(name, level));
-    const isStillSet = (await get(`${own}/policies`))[name].level === level;
-    return isStillSet ? `It is set on ${topic.parent.local}; remove it there.` : `Removed from the ${level}.`;
-  };
+  const remove = (name, level) => call("DELETE", path(name, level)).then(() => `Removed from the ${level}.`);
 
   const refresh = async () => {
-    const inForce = await get(`${own}/policies`);
+    const inForce = await inForceOn(levels[0]);
     const rows = (subscription === null ? Object.keys(POLICIES) : ["dead-letter-policy"]).map((name) => {
       const [{ title, describe }, { value, level }] = [POLICIES[name], inForce[name]];
       const what = `${title} is removed from the ${level}. The level above applies, and may keep less.`;

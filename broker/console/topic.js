@@ -14,9 +14,10 @@ import { storage } from "./storage.js";
 
 const SUBSCRIPTIONS_SHOWN = 200;
 
-/** @param {Topic} topic @param {[string, any]} subscription */
-function subscriptionRow(topic, [name, stats]) {
-  const clear = destructive("Clear backlog", `Every message that ${name} has not acknowledged is skipped.`, () =>
+/** @param {Topic} topic @param {[string, any]} subscription @param {boolean} holdsLetters */
+function subscriptionRow(topic, [name, stats], holdsLetters) {
+  const letters = holdsLetters ? " The dead letters among them can no longer be replayed." : "";
+  const clear = destructive("Clear backlog", `All that ${name} has not acknowledged is skipped.${letters}`, () =>
     call("POST", `${topic.pulsarSubscription(name)}/skip_all`).then(() => "The backlog was cleared."),
   );
   const remove = destructive("Delete", `The subscription ${name} and its backlog are deleted.`, () =>
@@ -50,7 +51,7 @@ function traffic(topic) {
     const listed = subscriptions.slice(0, SUBSCRIPTIONS_SHOWN).sort((a, b) => a[0].localeCompare(b[0]));
     /** @type {[string, string][]} */
     const numbers = ["Out", "Consumers", "Backlog", "In hand", "Dead-lettered"].map((heading) => [heading, "number"]);
-    const rows = listed.map((subscription) => subscriptionRow(topic, subscription));
+    const rows = listed.map((subscription) => subscriptionRow(topic, subscription, stats.deadLettersHeld > 0));
     show(
       list,
       rows.length ? table([["Name"], ["Type"], ...numbers, ["", "actions"]], rows) : faint("None."),

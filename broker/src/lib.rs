@@ -7,10 +7,13 @@
 mod budget;
 pub mod clock;
 mod histogram;
-pub mod name;
-pub mod refusal;
-mod units;
+pub mod units;
 pub mod wire;
+
+pub mod refusal;
+
+pub mod id;
+pub mod name;
 
 pub mod auth;
 pub mod site;

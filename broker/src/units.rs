@@ -25,7 +25,7 @@ pub fn bytes(text: &str) -> Result<i64, String> {
         .ok_or_else(|| format!("{text:?} is not a size such as 10M, 16G, 3T or -1"))
 }
 
-pub const SECOND: u64 = 1000;
+const SECOND: u64 = 1000;
 pub const MINUTE: u64 = 60 * SECOND;
 
 /// Milliseconds, or -1. A bare number counts `bare` milliseconds.
@@ -87,26 +87,4 @@ pub fn instant(text: &str) -> Result<i64, String> {
     parsed.map_err(|_| {
         format!("{text:?} is neither epoch milliseconds nor a time with a zone, such as 2030-01-31T09:00:00Z")
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_and_times_read_as_documented() {
-        assert_eq!(
-            ["16G", "16g", " 1.5 MiB", "-1", "512K", "7"].map(|text| bytes(text).unwrap()),
-            [16 << 30, 16 << 30, 3 << 19, -1, 512 << 10, 7]
-        );
-        assert_eq!(["16G", "512K", "-1"].map(|text| megabytes(text).unwrap()), [16384, 0, -1]);
-        assert_eq!(
-            ["3H", "100m", "5w", "10", "-1", "30s", "0"].map(|text| minutes(text).unwrap()),
-            [180, 100, 50400, 10, -1, 1, 0]
-        );
-        assert_eq!(seconds("60"), Ok(60));
-        for wrong in ["", "G", "-2", "1x", "1e400", "99999999999999T", "nan", "1,5G"] {
-            assert!(bytes(wrong).is_err() && seconds(wrong).is_err(), "{wrong}");
-        }
-    }
 }

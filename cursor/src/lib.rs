@@ -35,4 +35,6 @@ pub use ack_set::AckSet;
 pub use codec::DecodeError;
 pub use cursor::Cursor;
 pub use position::Position;
+/// The version of `roaring` whose bitmaps this API takes and gives.
+pub use roaring;
 pub use set::PositionSet;

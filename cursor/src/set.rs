@@ -128,8 +128,7 @@ impl PositionSet {
         self.shrink(last.ledger, |entries| entries.remove_range(..=last.entry));
     }
 
-    /// Keeps only the ledgers for which `keep` holds.
-    pub fn retain_ledgers(&mut self, mut keep: impl FnMut(u64) -> bool) {
+    pub(crate) fn retain_ledgers(&mut self, mut keep: impl FnMut(u64) -> bool) {
         self.ledgers.retain(|&ledger, _| keep(ledger));
     }
 

@@ -153,16 +153,17 @@ impl<R: Read> BackupReader<R> {
         options.segment_bytes = self.header.segment_bytes;
         options.first_ids =
             (self.header.manifest_sequence.min(1 << 26) + EPOCH_GAP, self.header.segment.min(1 << 61) + LEDGER_GAP);
-        let store = Store::open(path, options).await?;
+        let (first_epoch, store) = (options.first_ids.0, Store::open(path, options).await?);
         // Closed after an error too, or its thread would go on making files.
-        let copied = self.copy_into(&store).await;
+        let copied = if store.epoch() == first_epoch + 1 {
+            self.copy_into(&store).await
+        } else {
+            Err(Error::Options("a backup is restored into an empty directory"))
+        };
         copied.and(store.close().await)
     }
 
     async fn copy_into(&mut self, store: &Store) -> Result<(), Error> {
-        if store.stats().live.entries > 0 {
-            return Err(Error::Options("a backup is restored into an empty directory"));
-        }
         while let Some(batch) = self.next_batch()? {
             if store.is_full() {
                 return Err(Error::io("restore the backup", std::io::ErrorKind::StorageFull.into()));

@@ -35,7 +35,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Gives up these entries. Ones that do not exist are ignored.
+    /// Gives up these entries. Ones that are gone already are ignored. Name none that a later batch
+    /// appends: if the two batches share a write, that entry is given up too.
     pub fn release(&mut self, ledger: LedgerId, mut entries: RoaringBitmap) {
         if !entries.is_empty() {
             entries.optimize();

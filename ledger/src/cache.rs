@@ -66,14 +66,18 @@ impl RecentReads {
     /// `bytes` must have been durable when they were read: the end of an open segment changes.
     pub fn push(&mut self, file: FileName, start: u64, bytes: Bytes, limit: usize) {
         if bytes.len() >= KEPT_READ_BYTES_MIN {
-            self.bytes += bytes.len();
+            // Buffers come in powers of two.
+            self.bytes += bytes.len().next_power_of_two();
             self.reads.push_back(Read { file, start, bytes, at: Instant::now() });
             while self.bytes > limit && self.drop_oldest_if(|_| true) {}
         }
     }
 
     fn drop_oldest_if(&mut self, is_unwanted: impl FnOnce(&mut Read) -> bool) -> bool {
-        self.reads.pop_front_if(is_unwanted).map(|oldest| self.bytes -= oldest.bytes.len()).is_some()
+        self.reads
+            .pop_front_if(is_unwanted)
+            .map(|oldest| self.bytes -= oldest.bytes.len().next_power_of_two())
+            .is_some()
     }
 
     pub fn drop_old(&mut self) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 /// Stored bytes that are not what was written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{file} at offset {offset}: {what}")]
+#[non_exhaustive]
 pub struct Damage {
     /// The file's name within the data directory.
     pub file: String,
@@ -16,7 +17,8 @@ pub struct Damage {
 }
 
 impl Damage {
-    pub(crate) fn new(file: impl ToString, offset: u64, what: impl Into<String>) -> Damage {
+    /// For a caller that finds damage in what it has stored.
+    pub fn new(file: impl ToString, offset: u64, what: impl Into<String>) -> Damage {
         Damage { file: file.to_string(), offset, what: what.into() }
     }
 }
@@ -27,6 +29,7 @@ impl Damage {
 pub enum Error {
     /// The operating system refused. After a failed write, unconfirmed batches may or may not exist.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// What was being done, and to which file.
         action: String,
@@ -41,6 +44,7 @@ pub enum Error {
     Damaged(Damage),
     /// A later release wrote this file.
     #[error("{file} has format version {version}, which only a later release can read")]
+    #[non_exhaustive]
     Version {
         /// The file's name.
         file: String,
@@ -55,6 +59,7 @@ pub enum Error {
     Options(&'static str),
     /// The entry was rejected: its batch would outgrow the limit.
     #[error("a batch may take at most {limit} bytes")]
+    #[non_exhaustive]
     TooLarge {
         /// The most that one batch may take.
         limit: usize,

@@ -1,6 +1,7 @@
 //! A bounded set of mapped, verified segment indexes.
 //!
-//! A log segment's frames say all that its index does, so a damaged one is made up from them.
+//! A log segment's frames say all that its index does, so a damaged one is made up from them,
+//! as far as no hole has been punched in their tables of contents.
 
 use std::collections::BTreeMap;
 use std::io;

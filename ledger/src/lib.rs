@@ -27,16 +27,17 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! Items that are hidden from this documentation exist for tests, and may change in any release.
 #![warn(missing_docs)]
 
 mod backup;
 mod batch;
 mod cache;
-pub mod disk;
+mod disk;
 mod engine;
 mod error;
 mod format;
-#[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 mod indexes;
@@ -52,9 +53,13 @@ mod types;
 
 pub use backup::{Backup, BackupReader};
 pub use batch::Batch;
+#[doc(hidden)]
+pub use disk::FakeDisk;
 pub use error::{Damage, Error, ReadError};
 pub use log::{Log, Rollover};
 pub use options::{Access, Options};
 pub use query::{LedgerInfo, Row};
+/// The version of `roaring` whose bitmaps this API takes and gives.
+pub use roaring;
 pub use store::{Stats, Store, Ticket};
 pub use types::{EntryId, LedgerId, Owner, Position, Size, Tag, Tags};

@@ -10,8 +10,9 @@ pub enum Access {
     /// Takes the directory's lock, recovers and accepts writes.
     #[default]
     Write,
-    /// Changes nothing and takes no lock. Sees the store as it was when opened, and lists what
-    /// would stop a start in [`Store::damage`](crate::Store::damage).
+    /// Changes nothing and takes no lock. Lists what would stop a start in
+    /// [`Store::damage`](crate::Store::damage). It knows the entries that there were when it was
+    /// opened, so those that a running writer has freed since read as damaged.
     Read,
     /// As `Write`, but gives up, for good, whatever lies behind damage that would stop the start.
     Salvage,
@@ -28,8 +29,6 @@ pub struct Options {
     pub segment_bytes: u64,
     /// The most that recently written frames may take in memory, and the most that recent reads may.
     pub cache_bytes: usize,
-    /// [`Store::room`](crate::Store::room) waits while this much is submitted and not yet durable.
-    pub pending_bytes: usize,
     /// Tags that sealed indexes also keep in sorted order, for fast searches by value.
     pub sorted_tags: Vec<Tag>,
     /// Whether to try io_uring before falling back to threads.
@@ -46,7 +45,6 @@ impl Default for Options {
             access: Access::Write,
             segment_bytes: 32 << 20,
             cache_bytes: 32 << 20,
-            pending_bytes: 16 << 20,
             sorted_tags: Vec::new(),
             io_uring: true,
             seed: None,

@@ -44,6 +44,7 @@ pub(crate) struct Meters {
     pub frames: AtomicU64,
     pub reclaimed_bytes: AtomicU64,
     pub moved_bytes: AtomicU64,
+    pub damaged_files: AtomicU64,
     pub free_bytes: AtomicU64,
     /// Spare segments, files about to be unlinked, the reserve and the manifest.
     pub unlisted_bytes: AtomicU64,
@@ -121,8 +122,8 @@ impl Shared {
     /// A copy that reads through the same engine, and that later frames do not change.
     pub fn freeze(&self) -> Shared {
         let layout = (self.applying.lock(), self.layout.read().clone()).1;
-        let (frozen, _) =
-            Shared::new(self.indexes.mapper.clone(), self.io_path.clone(), self.options.clone(), layout, self.epoch);
+        let options = Options { cache_bytes: 0, ..self.options.clone() };
+        let (frozen, _) = Shared::new(self.indexes.mapper.clone(), self.io_path.clone(), options, layout, self.epoch);
         Shared { reads: self.reads.clone(), ..frozen }
     }
 
@@ -165,6 +166,7 @@ impl Shared {
         let mut known = self.damage.lock();
         if known.len() < DAMAGE_KEPT_MAX && !known.contains_key(&damage.file) {
             tracing::error!("damage in {damage}");
+            self.meters.damaged_files.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
             known.insert(damage.file.clone(), damage.clone());
         }
     }

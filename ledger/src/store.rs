@@ -8,13 +8,14 @@ use std::task::Waker;
 
 use tokio::sync::oneshot;
 
-use crate::disk::{Directory, Disk, RealDisk, Threads, Uring};
+use crate::disk::{Directory, Disk, FakeDisk, RealDisk, Threads, Uring};
 use crate::engine::Engine;
 use crate::format::{BLOCK, frame};
 use crate::shared::{Shared, Submitted};
 use crate::{Access, Batch, Damage, Error, LedgerId, Options, Size};
 
 const BLOCKING_THREADS_MAX: usize = 16;
+const PENDING_BYTES_MAX: usize = 16 << 20;
 
 /// A submitted batch's place in line. Batches become durable in the order of their tickets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +44,8 @@ pub struct Stats {
     pub reclaimed_bytes: u64,
     /// Payload bytes moved to cold segments.
     pub moved_bytes: u64,
+    /// Files in which damage was met, also those that are gone since.
+    pub damaged_files: u64,
 }
 
 /// Closes the store when the last handle goes.
@@ -51,6 +54,19 @@ struct Closer(Arc<Shared>);
 impl Drop for Closer {
     fn drop(&mut self) {
         self.0.close();
+    }
+}
+
+/// Tells those who wait that the engine has ended, also if it panicked.
+struct Finisher {
+    shared: Arc<Shared>,
+    is_closed: bool,
+}
+
+impl Drop for Finisher {
+    fn drop(&mut self) {
+        let broken_off = || Err(Error::io("go on", std::io::Error::other("the store's thread has ended")));
+        self.shared.finish(if self.is_closed { Ok(()) } else { broken_off() });
     }
 }
 
@@ -69,20 +85,33 @@ impl Store {
     pub async fn open(path: impl AsRef<Path>, options: Options) -> Result<Store, Error> {
         let (path, (opened, store)) = (path.as_ref().to_owned(), oneshot::channel());
         let thread = std::thread::Builder::new().name("ledger".into());
-        thread.spawn(move || run_thread(&path, options, opened)).map_err(|cause| Error::io("start a thread", cause))?;
+        thread
+            .spawn(move || drop(run_thread(&path, options, opened)))
+            .map_err(|cause| Error::io("start a thread", cause))?;
         store.await.map_err(|_| Error::Closed)?
     }
 
-    /// Opens a store on any [`Disk`]. It works while the returned future is polled, on a tokio
-    /// runtime with timers.
-    pub async fn open_on(
+    /// For tests, and not promised. It works while the returned future is polled.
+    #[doc(hidden)]
+    pub async fn open_on(disk: FakeDisk, options: Options) -> Result<(Store, impl Future<Output = ()>), Error> {
+        Store::start(disk, options).await.map(|(store, engine)| (store, async { drop(engine.await) }))
+    }
+
+    async fn start(
         disk: impl Disk + 'static,
         options: Options,
-    ) -> Result<(Store, impl Future<Output = ()>), Error> {
+    ) -> Result<(Store, impl Future<Output = Finisher>), Error> {
         let (engine, read_jobs) = Engine::recover(Rc::new(disk), options).await?;
-        let shared = engine.shared.clone();
-        let store = Store(Arc::new(Closer(shared.clone())));
-        Ok((store, async move { shared.finish(engine.run(read_jobs).await) }))
+        let store = Store(Arc::new(Closer(engine.shared.clone())));
+        let mut finisher = Finisher { shared: engine.shared.clone(), is_closed: false };
+        let run = async move {
+            match engine.run(read_jobs).await {
+                Ok(()) => finisher.is_closed = true,
+                failed => finisher.shared.finish(failed),
+            }
+            finisher
+        };
+        Ok((store, run))
     }
 
     pub(crate) fn shared(&self) -> &Shared {
@@ -146,10 +175,10 @@ impl Store {
         self.durable(self.submit(batch, None)?).await
     }
 
-    /// Waits while more than [`Options::pending_bytes`] are on their way to the disk.
+    /// Waits while more than 16 MiB are on their way to the disk.
     pub async fn room(&self) -> Result<(), Error> {
         let shared = self.shared();
-        let has_room = || shared.pending_bytes.load(Relaxed) <= shared.options.pending_bytes;
+        let has_room = || shared.pending_bytes.load(Relaxed) <= PENDING_BYTES_MAX;
         if has_room() { Ok(()) } else { shared.wait_until(has_room).await }
     }
 
@@ -203,6 +232,7 @@ impl Store {
             frames: meters.frames.load(Relaxed),
             reclaimed_bytes: meters.reclaimed_bytes.load(Relaxed),
             moved_bytes: meters.moved_bytes.load(Relaxed),
+            damaged_files: meters.damaged_files.load(Relaxed),
         };
         for segment in self.shared().layout.read().segments.values() {
             stats.live += segment.live;
@@ -212,20 +242,22 @@ impl Store {
     }
 }
 
-fn run_thread(path: &Path, options: Options, opened: oneshot::Sender<Result<Store, Error>>) {
-    async fn serve(disk: impl Disk + 'static, options: Options, opened: oneshot::Sender<Result<Store, Error>>) {
-        match Store::open_on(disk, options).await {
-            Ok((store, engine)) => {
-                drop(opened.send(Ok(store)));
-                engine.await;
-            }
-            Err(error) => drop(opened.send(Err(error))),
-        }
-    }
+type Opened = oneshot::Sender<Result<Store, Error>>;
 
+async fn serve(disk: impl Disk + 'static, options: Options, opened: Opened) -> Option<Finisher> {
+    let (store, engine) = match Store::start(disk, options).await {
+        Ok((store, engine)) => (Ok(store), Some(engine)),
+        Err(error) => (Err(error), None),
+    };
+    drop(opened.send(store));
+    Some(engine?.await)
+}
+
+/// Its runtime is gone when it returns, so nothing touches the directory once the result is dropped.
+fn run_thread(path: &Path, options: Options, opened: Opened) -> Option<Finisher> {
     let directory = match Directory::open(path, options.access != Access::Read) {
         Ok(directory) => directory,
-        Err(error) => return drop(opened.send(Err(error))),
+        Err(error) => return opened.send(Err(error)).ok().and(None),
     };
     match options.io_uring.then(Uring::runtime) {
         Some(Ok(runtime)) => return runtime.block_on(serve(RealDisk::<Uring>::new(directory), options, opened)),
@@ -235,6 +267,6 @@ fn run_thread(path: &Path, options: Options, opened: oneshot::Sender<Result<Stor
     match tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(BLOCKING_THREADS_MAX).build()
     {
         Ok(runtime) => runtime.block_on(serve(RealDisk::<Threads>::new(directory), options, opened)),
-        Err(cause) => drop(opened.send(Err(Error::io("start a runtime", cause)))),
+        Err(cause) => opened.send(Err(Error::io("start a runtime", cause))).ok().and(None),
     }
 }

@@ -3,7 +3,7 @@
 mod common;
 
 use common::{Workload, contents, open, open_as, rest, simulate};
-use ebbline_ledger::disk::FakeDisk;
+use ebbline_ledger::FakeDisk;
 use ebbline_ledger::{Access, Error, Position, ReadError, Store, inspect};
 
 async fn written(seed: u64, rounds: usize) -> (FakeDisk, Workload) {
@@ -143,4 +143,26 @@ fn a_lost_index_costs_nothing_and_heals() {
         assert!(store.stats().moved_bytes > 0);
         assert_eq!((contents(&store).await, store.damage()), (workload.confirmed, Vec::new()));
     });
+}
+
+#[test]
+fn salvage_takes_back_the_segments_that_lost_manifest_records_listed() {
+    let harms: [fn(&mut Vec<u8>); 2] = [|bytes| bytes[2 * 4096 + 20] ^= 1, |bytes| bytes.truncate(2 * 4096)];
+    let mut salvaged = 0;
+    for (seed, harm) in (0..40).zip(harms.into_iter().cycle()) {
+        simulate(async {
+            let (disk, mut workload) = written(seed, 8 + seed as usize / 2).await;
+            if disk.files().iter().any(|file| file.name == "MANIFEST" && file.length <= 4 * 4096) {
+                return;
+            }
+            disk.damage("MANIFEST", harm).unwrap();
+            assert!(matches!(open(&disk).await, Err(Error::Damaged(_))), "seed {seed}");
+            open_as(&disk, Access::Salvage).await.unwrap().close().await.unwrap();
+            let store = open(&disk).await.unwrap();
+            assert!(contents(&store).await == workload.confirmed, "seed {seed}");
+            workload.run(&store, 2).await.unwrap();
+            salvaged += 1;
+        });
+    }
+    assert!(salvaged > 10, "{salvaged}");
 }

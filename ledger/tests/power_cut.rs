@@ -3,7 +3,7 @@
 mod common;
 
 use common::{Workload, open, rest, simulate};
-use ebbline_ledger::disk::FakeDisk;
+use ebbline_ledger::FakeDisk;
 use ebbline_ledger::{Error, Stats};
 
 /// Long enough to fill, seal, reuse and move segments.

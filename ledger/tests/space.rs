@@ -3,7 +3,7 @@
 mod common;
 
 use common::{SEGMENT, SORTED, Workload, contents, open, rest, simulate};
-use ebbline_ledger::disk::FakeDisk;
+use ebbline_ledger::FakeDisk;
 use ebbline_ledger::{Batch, Log, Owner, Position, Rollover, Store, Tags};
 
 /// Open and ready segments, the reserve, the manifest and the tolerated waste.

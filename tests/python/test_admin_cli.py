@@ -159,3 +159,11 @@ def test_the_brokers_address_goes_anywhere_on_the_line(broker, start_broker, adm
     other.stop()
     [complaint] = admin(f"tenants list {flag}", check=False).stderr.splitlines()
     assert str(other.http_port) in complaint
+
+
+def test_an_empty_subscription_name_does_not_mean_all(broker):
+    create_subscription(broker, "t")
+    broker.cli("produce", "t", "-m", "x")
+    for verb in (["clear-backlog"], ["expire-messages", "-t", "0"]):
+        assert "is empty" in broker.cli("admin", "topics", *verb, "t", "-s", "", check=False).stderr
+    assert backlog(broker, "t") == 1

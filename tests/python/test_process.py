@@ -72,3 +72,8 @@ def test_without_io_uring_it_says_so_and_is_as_durable(start_broker, tmp_path):
 
 def test_it_runs_with_no_lockable_memory(start_broker):
     assert_keeps_messages_across_a_crash(start_broker(wrapper=["prlimit", "--memlock=0"]))
+
+
+def test_completions_cover_every_level_of_commands(broker):
+    # A debug build also checks here that the commands' definitions agree with each other.
+    assert "--max-redeliver-count" in broker.cli("completions", "bash").stdout

@@ -1,5 +1,6 @@
 """What the broker answers to frames that a well-behaved client never sends."""
 
+import json
 import random
 import struct
 import zlib
@@ -7,6 +8,7 @@ import zlib
 import pytest
 import raw_client as wire
 from harness import eventually
+from letterbox import Box
 from raw_client import RawClient, entry, frame, sized, with_checksum
 from traffic import MIB, backlog, create_subscription, exactly, numbered, publish, subscribe
 
@@ -103,7 +105,7 @@ def test_too_many_properties_on_a_producer_are_refused(raw):
     assert refusal[2] == wire.NOT_ALLOWED and b"properties" in refusal[3]
 
 
-@pytest.mark.parametrize("number", [50, 64, 99], ids=["transaction", "topic watcher", "unknown"])
+@pytest.mark.parametrize("number", [50, 99], ids=["transaction", "unknown"])
 def test_an_unsupported_command_is_refused_and_the_connection_lives(raw, number):
     raw.write(number, {1: 77})
     refusal = raw.expect(wire.ERROR)
@@ -143,3 +145,21 @@ def test_past_the_limit_a_connection_is_refused_until_another_closes(start_broke
     assert b"limit of %d connections" % len(admitted) in reason
     admitted.pop().close()
     eventually(lambda: refusal() is None)
+
+
+def test_a_batch_with_long_lists_in_its_metadata_is_opened_in_bounded_memory(broker):
+    box, client = Box(broker, maxRedeliverCount=0), RawClient(broker)
+    client.create_producer("orders")
+    client.send(wire.entry(wire.sized(wire.encode({3: 0})) * 20_000, {7: [b""] * 50_000, 11: 20_000}))
+    client.subscribe("orders", "billing")
+    [(ledger, number)] = client.receive(1)
+    client.write(wire.REDELIVER, {1: 1, 2: {1: ledger, 2: number}})
+    eventually(lambda: box.total == 20_000)
+
+
+def test_a_schema_that_expands_beyond_bounds_is_refused(broker):
+    wide = {"type": "record", "name": "Wide", "fields": [{"name": "n" * 400_000, "type": "int"}]}
+    fields = [{"name": "first", "type": wide}, *({"name": f"f{n}", "type": "Wide"} for n in range(10_000))]
+    definition = json.dumps({"type": "record", "name": "All", "fields": fields})
+    refusal = RawClient(broker).create_producer("t", wire.ERROR, more={7: {1: "t", 3: definition, 4: 4}})
+    assert b"its names take more than" in refusal[3]

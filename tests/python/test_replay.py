@@ -315,3 +315,15 @@ def test_rolling_back_to_the_version_that_worked_replays(broker):
     box.await_letters(1)
     broken.close()
     assert texts(receive(box.subscribe(properties={"version": "1"}), 1)) == ["bad"]
+
+
+def test_a_letter_stays_if_its_own_partition_has_lost_the_subscription(broker):
+    box = Box(broker, partitions=2, maxRedeliverCount=0)
+    consumer = box.subscribe()
+    broker.cli("produce", "orders-partition-1", "-m", "x")
+    nack(consumer)
+    box.await_letters(1)
+    consumer.close()
+    broker.call("DELETE", f"{ADMIN}/orders-partition-1/subscription/billing")
+    assert broker.request("POST", f"{box.path}/dead-letters/replay")[0] == 404
+    assert box.total == 1

@@ -12,6 +12,9 @@ use serde_json::Value;
 /// Bounds on a definition with its references expanded.
 const TYPES_MAX: usize = 100_000;
 const DEPTH_MAX: usize = 100;
+const NAME_BYTES_MAX: usize = 8 << 20;
+/// Two unions are compared branch by branch.
+const BRANCHES_MAX: usize = 1000;
 
 #[derive(Default)]
 struct Reader<'a> {
@@ -19,6 +22,7 @@ struct Reader<'a> {
     /// The named types being expanded, outermost first.
     open: Vec<String>,
     types: usize,
+    name_bytes: usize,
 }
 
 pub fn structure(definition: &Value) -> Result<Schema, String> {
@@ -46,12 +50,25 @@ fn text<'a>(object: &'a Value, key: &str) -> Result<&'a str, String> {
 }
 
 impl<'a> Reader<'a> {
+    /// Counts a name that is about to be copied.
+    fn charge(&mut self, name: &str) -> Result<(), String> {
+        self.name_bytes += name.len() + size_of::<String>();
+        if self.name_bytes > NAME_BYTES_MAX {
+            Err(format!("its names take more than {NAME_BYTES_MAX} bytes"))
+        } else {
+            Ok(())
+        }
+    }
+
     fn read(&mut self, value: &'a Value, namespace: &'a str, depth: usize) -> Result<Schema, String> {
         self.types += 1;
         if self.types > TYPES_MAX || depth > DEPTH_MAX {
             return Err(format!("it has more than {TYPES_MAX} types, or more than {DEPTH_MAX} levels"));
         }
         if let Value::Array(branches) = value {
+            if branches.len() > BRANCHES_MAX {
+                return Err(format!("a union has more than {BRANCHES_MAX} branches"));
+            }
             let branches =
                 branches.iter().map(|branch| self.read(branch, namespace, depth + 1)).collect::<Result<_, _>>()?;
             return UnionSchema::new(branches).map(Schema::Union).map_err(|error| error.to_string());
@@ -69,6 +86,7 @@ impl<'a> Reader<'a> {
             "map" => Schema::map(self.read(&value["values"], namespace, depth + 1)?),
             "record" | "error" | "enum" | "fixed" => self.read_named(value, namespace, depth)?,
             name => {
+                self.charge(namespace).and(self.charge(name))?;
                 let found = self
                     .definitions
                     .get(&format!("{namespace}.{name}"))
@@ -84,6 +102,7 @@ impl<'a> Reader<'a> {
         let name = text(value, "name")?;
         let (namespace, short) = name.rsplit_once('.').unwrap_or((value["namespace"].as_str().unwrap_or(outer), name));
         let full = format!("{namespace}.{short}");
+        self.charge(&full)?;
         self.definitions.insert(full.clone(), (value, outer));
         let (name, attributes) = (named(short), Default::default());
         Ok(match text(value, "type")? {
@@ -120,9 +139,12 @@ impl<'a> Reader<'a> {
         namespace: &'a str,
         depth: usize,
     ) -> Result<RecordField, String> {
+        let name = text(field, "name")?;
+        let aliases = field["aliases"].as_array().into_iter().flatten().map(|alias| alias.as_str().unwrap_or_default());
+        aliases.clone().chain([name]).try_for_each(|name| self.charge(name))?;
         Ok(RecordField {
-            name: text(field, "name")?.into(),
-            aliases: serde_json::from_value(field["aliases"].clone()).unwrap_or_default(),
+            name: name.into(),
+            aliases: Some(aliases.map(String::from).collect()),
             default: field.get("default").map(|_| Value::Null),
             schema: self.read(&field["type"], namespace, depth + 1)?,
             doc: None,

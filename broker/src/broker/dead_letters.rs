@@ -32,18 +32,19 @@ pub(super) struct SchemaCarrier<'a> {
     broker: &'a Broker,
     from: &'a TopicName,
     to: &'a TopicName,
+    is_replay: bool,
     known: HashMap<Bytes, Option<Bytes>>,
 }
 
 impl<'a> SchemaCarrier<'a> {
-    pub fn new(broker: &'a Broker, from: &'a TopicName, to: &'a TopicName) -> SchemaCarrier<'a> {
-        SchemaCarrier { broker, from, to, known: HashMap::new() }
+    pub fn new(broker: &'a Broker, from: &'a TopicName, to: &'a TopicName, is_replay: bool) -> SchemaCarrier<'a> {
+        SchemaCarrier { broker, from, to, is_replay, known: HashMap::new() }
     }
 
     pub fn carry(&mut self, metadata: &mut Metadata) -> Result<()> {
         let Some(version) = metadata.schema_version.take() else { return Ok(()) };
         if !self.known.contains_key(&version) {
-            self.known.insert(version.clone(), self.broker.carry_schema(self.from, self.to, &version)?);
+            self.known.insert(version.clone(), self.broker.carry_schema(self.from, self.to, &version, self.is_replay)?);
         }
         metadata.schema_version = self.known[&version].clone();
         Ok(())
@@ -107,7 +108,7 @@ impl Broker {
         };
         let rows: Vec<_> = outgoing.iter().map(|outgoing| outgoing.row.clone()).collect();
         let (payloads, time) = (self.store().read(&rows).await, self.services.clock.now().wall);
-        let mut schemas = SchemaCarrier::new(self, &source.name, &target.name);
+        let mut schemas = SchemaCarrier::new(self, &source.name, &target.name, false);
         let (mut moves, mut bytes, mut unreadable) = (Vec::new(), 0, Ok(()));
         for (outgoing, payload) in outgoing.into_iter().zip(payloads) {
             let entry = match payload {

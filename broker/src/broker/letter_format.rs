@@ -1,8 +1,7 @@
 //! How a message becomes a dead letter, and a dead letter a message again.
 
-use cursor::Position;
-
 use super::Broker;
+use crate::id::MessageRef;
 use crate::name::TopicName;
 use crate::storage::RowExt;
 use crate::storage::tags::{self, REPLAYS_PROPERTY};
@@ -19,10 +18,6 @@ const TIME: &str = "DLQ_TIME";
 /// On a batch that could not be opened: the messages in it that failed.
 const FAILED_INDEXES: &str = "DLQ_FAILED_INDEXES";
 const FAILED_INDEXES_MAX: usize = 1000;
-
-pub fn id_text(position: Position, index: Option<u32>) -> String {
-    index.map_or_else(|| position.to_string(), |index| format!("{position}:{index}"))
-}
 
 impl Broker {
     /// The unacknowledged messages of an entry. It stays as it is if it cannot be opened, if a
@@ -65,7 +60,7 @@ pub fn make_letter(metadata: &mut Metadata, outgoing: &Outgoing, index: Option<u
     renew(metadata, death.subscription);
     metadata.set_property(REAL_TOPIC, death.topic);
     metadata.set_property(REAL_SUBSCRIPTION, death.subscription);
-    metadata.set_property(ORIGIN_ID, id_text(outgoing.row.at(), index));
+    metadata.set_property(ORIGIN_ID, MessageRef(outgoing.row.at(), index));
     metadata.set_property(REASON, death.reason.name());
     metadata.set_property(REDELIVERY_COUNT, death.redelivery_count);
     metadata.set_property(ORIGIN_PUBLISH_TIME, metadata.publish_time);

@@ -34,7 +34,7 @@ pub use namespaces::{CLUSTER, NamespaceRecord, TenantRecord};
 pub use orphans::{adopt_orphans, orphan_name};
 pub use permissions::{ANY_ACTION, Action};
 pub use policies::Scope;
-pub use replay::{Letter, LetterFilter, LetterId};
+pub use replay::{Letter, LetterFilter};
 pub use schemas::{SchemaRecord, version_bytes};
 pub use topics::PartitionedRecord;
 

@@ -137,9 +137,8 @@ impl Broker {
         }
         topics.iter().for_each(|handle| self.remove_topic(handle));
         partitioned.iter().for_each(|parent| self.remove_partitioned(parent));
-        self.catalogue().commit(
-            self.without_policies(Changes::default().remove::<NamespaceRecord>(name), &Scope::Namespace(name.clone())),
-        );
+        let changes = self.without_schemas_in(Changes::default().remove::<NamespaceRecord>(name), name);
+        self.catalogue().commit(self.without_policies(changes, &Scope::Namespace(name.clone())));
         Ok(())
     }
 }

@@ -45,9 +45,8 @@ impl Broker {
 
     /// Replaces a role's grants. If any is taken away, clients have to connect, and ask, again.
     pub fn grant(&self, namespace: &Namespace, role: &str, actions: BTreeSet<Action>) -> Result<()> {
-        if !actions.is_empty()
-            && (role.len() > NAME_BYTES_MAX || self.namespace(namespace)?.permissions.len() >= ROLES_MAX)
-        {
+        let others = self.namespace(namespace)?.permissions.into_keys().filter(|other| other != role).count();
+        if !actions.is_empty() && (role.len() > NAME_BYTES_MAX || others >= ROLES_MAX) {
             return Err(Refusal::precondition(format!(
                 "a namespace has at most {ROLES_MAX} roles, of {NAME_BYTES_MAX} bytes each"
             )));

@@ -43,6 +43,7 @@ impl Scope {
     pub fn kind(&self) -> &'static str {
         match self {
             Scope::Namespace(_) => "namespace",
+            Scope::Topic(topic) if topic.partition_index().is_some() => "partition",
             Scope::Topic(_) => "topic",
             Scope::Subscription(..) => "subscription",
         }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cursor::{Position, PositionSet};
+use cursor::PositionSet;
 use ledger::ReadError;
 use tokio::time::Instant;
 
 use super::Broker;
 use super::dead_letters::{ENTRIES_PER_COMMIT, SchemaCarrier};
 use super::letter_format::{self, ORIGIN_ID, REAL_TOPIC, REASON, REDELIVERY_COUNT};
+use crate::id::MessageRef;
 use crate::name::TopicName;
 use crate::refusal::{Refusal, Result};
 use crate::storage::{RowExt, tags};
@@ -23,32 +24,8 @@ const LISTING_BYTES: usize = 16 << 20;
 /// Automatic replays of one subscription are at least this far apart.
 const REPLAY_INTERVAL_MS: u64 = 100;
 
-/// An entry, and the message within it if it is a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LetterId(pub Position, pub Option<u32>);
-
-impl std::str::FromStr for LetterId {
-    type Err = Refusal;
-    fn from_str(text: &str) -> Result<LetterId> {
-        let parse = || match text.trim().split(':').collect::<Vec<_>>()[..] {
-            [ledger, entry] => Some(LetterId(Position::new(ledger.parse().ok()?, entry.parse().ok()?), None)),
-            [ledger, entry, index] => {
-                Some(LetterId(Position::new(ledger.parse().ok()?, entry.parse().ok()?), Some(index.parse().ok()?)))
-            }
-            _ => None,
-        };
-        parse().ok_or_else(|| Refusal::invalid(format!("{text:?} is not a message id, which looks like 12:345")))
-    }
-}
-
-impl std::fmt::Display for LetterId {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&letter_format::id_text(self.0, self.1))
-    }
-}
-
 pub struct Letter {
-    pub id: LetterId,
+    pub id: MessageRef,
     pub message: Entry,
 }
 
@@ -78,7 +55,7 @@ impl Letter {
 /// Every condition that is given must hold.
 #[derive(Clone, Debug, Default)]
 pub struct LetterFilter {
-    pub ids: Option<BTreeSet<LetterId>>,
+    pub ids: Option<BTreeSet<MessageRef>>,
     pub key: Option<String>,
     pub reason: Option<Reason>,
     pub before: Option<u64>,
@@ -91,8 +68,8 @@ impl LetterFilter {
     }
 
     fn matches(&self, letter: &Letter) -> bool {
-        let named = |ids: &BTreeSet<LetterId>| {
-            letter.id.1.is_none() || ids.contains(&letter.id) || ids.contains(&LetterId(letter.id.0, None))
+        let named = |ids: &BTreeSet<MessageRef>| {
+            letter.id.1.is_none() || ids.contains(&letter.id) || ids.contains(&MessageRef(letter.id.0, None))
         };
         self.ids.as_ref().is_none_or(named)
             && self.key.as_ref().is_none_or(|key| letter.message.metadata.key.as_ref().is_some_and(|own| own == key))
@@ -148,7 +125,7 @@ impl Broker {
             };
             for (index, message) in self.open_messages(entry, open.as_ref()) {
                 bytes += letter_format::weight(&message);
-                letters.push(Letter { id: LetterId(row.at(), index), message });
+                letters.push(Letter { id: MessageRef(row.at(), index), message });
             }
         }
         letters.retain(|letter| filter.matches(letter));
@@ -164,7 +141,7 @@ impl Broker {
         &self,
         origin: &Origin,
         filter: &LetterFilter,
-        after: Option<LetterId>,
+        after: Option<MessageRef>,
         limit: usize,
     ) -> Result<Vec<Letter>> {
         let mut listed = Vec::new();
@@ -266,7 +243,7 @@ impl Broker {
         to_all: bool,
     ) -> (u64, Result<()>) {
         let (wall, mut schemas) =
-            (self.services.clock.now().wall, SchemaCarrier::new(self, &holder.name, &origin.topic));
+            (self.services.clock.now().wall, SchemaCarrier::new(self, &holder.name, &origin.topic, true));
         let mut by_partition: BTreeMap<usize, Vec<(Departure, Arrival)>> = BTreeMap::new();
         for letter in letters {
             let (departure, mut message) = (letter.departure(), letter.message);

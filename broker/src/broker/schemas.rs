@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::policies::Scope;
 use super::{Broker, schema_rules};
-use crate::name::TopicName;
+use crate::name::{Namespace, TopicName};
 use crate::policy::Compatibility;
 use crate::refusal::{Refusal, Result};
 use crate::storage::catalogue::{Changes, Record};
@@ -48,7 +48,8 @@ impl SchemaRecord {
         if !(kind == "BYTES" || TYPE_NAMES.split(' ').any(|name| name == kind)) {
             return Err(Refusal::invalid_schema(format!("unknown schema type {kind:?}")));
         }
-        if data.len() > SCHEMA_BYTES_MAX {
+        if properties.iter().fold(data.len(), |bytes, (key, value)| bytes + key.len() + value.len()) > SCHEMA_BYTES_MAX
+        {
             return Err(Refusal::invalid_schema(format!("a schema may have {SCHEMA_BYTES_MAX} bytes")));
         }
         let record = SchemaRecord { kind: kind.into(), data, properties, timestamp: 0 };
@@ -150,30 +151,34 @@ impl Broker {
         Ok(version)
     }
 
+    /// Registers a schema for someone who may only produce.
+    fn offer_schema(&self, topic: &TopicName, schema: SchemaRecord) -> Result<u64> {
+        if self.applied_policies(topic).schema_auto_update == Some(false)
+            && self.schema_version(topic, &schema).is_none()
+        {
+            return Err(Refusal::incompatible_schema(format!(
+                "{topic} does not have this schema, and producers may not add one"
+            )));
+        }
+        self.register_schema(topic, schema, self.schema_strategy(topic))
+    }
+
     /// The version that a producer is to put on its messages; empty if it has no schema.
     pub fn producer_schema(&self, topic: &TopicName, schema: Option<&commands::Schema>) -> Result<Bytes> {
-        let policies = self.applied_policies(topic);
         match SchemaRecord::from_wire(schema)? {
-            None if policies.schema_required == Some(true) && !self.schemas(topic).is_empty() => {
+            None if self.applied_policies(topic).schema_required == Some(true) && !self.schemas(topic).is_empty() => {
                 Err(Refusal::incompatible_schema(format!("producers on {topic} must have a schema")))
             }
             None => Ok(Bytes::new()),
-            Some(schema)
-                if policies.schema_auto_update == Some(false) && self.schema_version(topic, &schema).is_none() =>
-            {
-                Err(Refusal::incompatible_schema(format!(
-                    "{topic} does not have this schema, and producers may not add one"
-                )))
-            }
-            Some(schema) => self.register_schema(topic, schema, self.schema_strategy(topic)).map(version_bytes),
+            Some(schema) => self.offer_schema(topic, schema).map(version_bytes),
         }
     }
 
-    /// A consumer's schema becomes the topic's first. After that it only has to fit.
-    pub fn consumer_schema(&self, topic: &TopicName, schema: Option<&commands::Schema>) -> Result<()> {
+    /// With `may_add`, a consumer's schema becomes the topic's first. After that it only has to fit.
+    pub fn consumer_schema(&self, topic: &TopicName, schema: Option<&commands::Schema>, may_add: bool) -> Result<()> {
         match SchemaRecord::from_wire(schema)? {
             None => Ok(()),
-            Some(_) if self.schemas(topic).is_empty() => self.producer_schema(topic, schema).map(drop),
+            Some(schema) if may_add && self.schemas(topic).is_empty() => self.offer_schema(topic, schema).map(drop),
             Some(schema) => self.check_schema(topic, &schema, self.schema_strategy(topic)),
         }
     }
@@ -193,12 +198,28 @@ impl Broker {
         own.fold(changes, |changes, (version, _)| changes.remove::<SchemaRecord>(key(topic, version)))
     }
 
-    /// Gives `to` the schema that has `version` on `from`, and returns its version there.
-    pub(super) fn carry_schema(&self, from: &TopicName, to: &TopicName, version: &[u8]) -> Result<Option<Bytes>> {
+    /// Also those that were uploaded for topics that were never created.
+    pub(super) fn without_schemas_in(&self, changes: Changes, namespace: &Namespace) -> Changes {
+        let scope = Scope::Namespace(namespace.clone());
+        let records = self.catalogue().list::<SchemaRecord>(&scope).into_iter();
+        records.fold(changes, |changes, (rest, _)| changes.remove::<SchemaRecord>(format!("{scope}{rest}")))
+    }
+
+    /// Gives `to` the schema that has `version` on `from`, and returns its version there. A dead-letter
+    /// topic takes any. A replay adds only what a producer could.
+    pub(super) fn carry_schema(
+        &self,
+        from: &TopicName,
+        to: &TopicName,
+        version: &[u8],
+        is_replay: bool,
+    ) -> Result<Option<Bytes>> {
         let found =
             version.try_into().ok().and_then(|version| self.schema(from, Some(u64::from_be_bytes(version))).ok());
-        found
-            .map(|(_, schema)| self.register_schema(to, schema, Compatibility::AlwaysCompatible).map(version_bytes))
-            .transpose()
+        let register = |(_, schema)| match is_replay {
+            true => self.offer_schema(to, schema),
+            false => self.register_schema(to, schema, Compatibility::AlwaysCompatible),
+        };
+        Ok(found.map(register).transpose()?.map(version_bytes))
     }
 }

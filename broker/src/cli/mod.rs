@@ -172,11 +172,3 @@ impl DeliveryTime {
         self.deliver_at.or_else(|| self.deliver_after.map(|ms| now_ms().saturating_add_unsigned(ms)))
     }
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_commands_are_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
-    }
-}

@@ -48,7 +48,8 @@ fn explain(survey: &Survey) -> anyhow::Result<()> {
     )?;
     if survey.store.needs_salvage() {
         output::line(
-            "whatever the unreadable writes or manifest records held; every later write that can be read is kept",
+            "whatever the unreadable writes or manifest records held; every later write that the log still has is kept, \
+             and other files that only lost records knew of are renamed to *.set-aside",
         )?;
     }
     if survey.catalogue_is_damaged {

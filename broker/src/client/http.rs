@@ -65,14 +65,15 @@ impl Reply {
 
 impl AdminClient {
     pub fn new(url: &str, credentials: &Credentials) -> anyhow::Result<AdminClient> {
-        let mut config =
+        let config =
             ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_connect(Some(CONNECT_TIME));
+        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(crate::tls::provider());
         if let Some(ca) = &credentials.tls_ca {
             let roots = crate::tls::certificates(ca)?.into_iter().map(|root| Certificate::from_der(&root).to_owned());
-            config = config.tls_config(TlsConfig::builder().root_certs(roots.into()).build());
+            tls = tls.root_certs(roots.into());
         }
         let url = if url.contains("://") { url.trim_end_matches('/').into() } else { format!("http://{url}") };
-        Ok(AdminClient { agent: config.build().into(), url, token: credentials.token.clone() })
+        Ok(AdminClient { agent: config.tls_config(tls.build()).build().into(), url, token: credentials.token.clone() })
     }
 
     /// `body` is not sent if it is `null`.

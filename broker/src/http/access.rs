@@ -1,4 +1,5 @@
-//! Who may call what. Unless a route is opened to more here, only admins may.
+//! Who may call what. Unless a route is opened to more here, only admins may. The few handlers that
+//! take no [`Call`] have no data to give, and are open to every authenticated role.
 
 use axum::http::{HeaderMap, Method, header};
 

@@ -123,7 +123,7 @@ fn render(broker: &Broker) -> String {
         ("ebbline_live_bytes", "Bytes that something still needs.", stats.live.bytes),
         ("ebbline_free_bytes", "Space left on the file system.", stats.free_bytes),
         ("ebbline_disk_full", "1 while producers are refused for lack of space.", store.is_full().into()),
-        ("ebbline_damaged_files", "Files in which damage was met since the start.", store.damage().len() as u64),
+        ("ebbline_damaged_files", "Files in which damage was met since the start.", stats.damaged_files),
         ("ebbline_written_bytes_total", "Bytes written to the disk.", stats.written_bytes),
         ("ebbline_reclaimed_bytes_total", "Space freed.", stats.reclaimed_bytes),
         ("ebbline_moved_bytes_total", "Bytes moved to cold segments.", stats.moved_bytes),

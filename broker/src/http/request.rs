@@ -54,6 +54,10 @@ impl FromRequest<App> for Call {
             .await
             .map_err(|rejection| Refusal::invalid(rejection.body_text()))?
             .0;
+        // Handlers take a name that is absent to mean all, or the level above.
+        if let Some((name, _)) = path.iter().find(|(_, value)| value.is_empty()) {
+            return Err(Refusal::invalid(format!("the {name} in the path is empty")));
+        }
         let query = Query::try_from_uri(&parts.uri).map_err(|rejection| Refusal::invalid(rejection.body_text()))?.0;
         let host = app.site.host.clone().unwrap_or_else(|| access::host_name(&parts.headers));
         let (identity, method) = (parts.extensions.remove::<Identity>().unwrap_or_default(), parts.method.clone());

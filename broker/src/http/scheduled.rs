@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::request::{Call, Reply, json};
 use super::{OWN_TOPIC, Routes};
-use crate::broker::LetterId;
+use crate::id::MessageRef;
 use crate::refusal::{Refusal, Result};
 use crate::topic::{Affected, Selector, Topic};
 use crate::wire::message::Entry;
@@ -26,9 +26,9 @@ pub fn routes() -> Routes {
 fn page_start(call: &Call) -> Result<(u64, Position)> {
     let Some(after) = call.query::<String>("after")? else { return Ok(Default::default()) };
     if let Some((id, time)) = after.split_once('@') {
-        return Ok((time.parse().map_err(Refusal::invalid)?, id.parse::<LetterId>()?.0));
+        return Ok((time.parse().map_err(Refusal::invalid)?, id.parse::<MessageRef>()?.0));
     }
-    let position = after.parse::<LetterId>()?.0;
+    let position = after.parse::<MessageRef>()?.0;
     let due = call.topics()?.iter().find_map(|handle| handle.peek(|topic| topic.due_time(position)));
     Ok((
         due.ok_or_else(|| {
@@ -67,7 +67,7 @@ fn apply(call: &Call, change: impl Fn(&mut Topic, &Selector) -> Result<Affected>
         ("", Some(key)) => Selector::Key(key),
         ("", None) if call.flag("all") => Selector::All,
         ("", None) => return Err(Refusal::invalid("name a message by its id, or by ?key=, or all by ?all=true")),
-        (id, _) => Selector::Id(id.parse::<LetterId>()?.0),
+        (id, _) => Selector::Id(id.parse::<MessageRef>()?.0),
     };
     let sum = |a: Affected, b: Affected| Affected {
         changed: a.changed + b.changed,

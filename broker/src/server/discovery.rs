@@ -91,9 +91,9 @@ impl Connection {
 
     pub(super) fn get_or_create_schema(&self, command: &commands::GetOrCreateSchema) {
         let (broker, peer, request_id) = (self.broker.clone(), self.peer.clone(), command.request_id);
-        let version = self
-            .permitted_topic(&command.topic, &[Action::Produce])
-            .and_then(|name| broker.producer_schema(&name, Some(&command.schema)));
+        let version = self.permitted_topic(&command.topic, &[Action::Produce]).and_then(|name| {
+            broker.topic_or_partitions(&name).and_then(|_| broker.producer_schema(&name, Some(&command.schema)))
+        });
         // The client will put the version on messages, so it must not be lost and given out again.
         tokio::spawn(async move {
             let version = broker.sync().await.and(version);

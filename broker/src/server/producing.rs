@@ -53,6 +53,8 @@ impl Connection {
         origin.iter().try_for_each(|origin| broker.note_origin(&topic, origin))?;
         let link = Link::new(&self.peer, command.producer_id, broker.services.new_id());
         topic.with(|topic| {
+            // Again under the lock: a revocation closes only those who are attached.
+            broker.authorize(&self.identity, &name.namespace, &[Action::Produce])?;
             let initial = command.initial_subscription();
             if !initial.is_empty() && topic.subscription_record(initial).is_err() {
                 topic.create_subscription(initial, Start::At(Position::MIN), Default::default(), None)?;

@@ -12,7 +12,9 @@ use crate::name::{Namespace, TopicName};
 use crate::refusal::{Refusal, Result};
 use crate::wire::commands;
 
-const WATCHERS_MAX: usize = 1000;
+const WATCHERS_MAX: usize = 100;
+/// News waits while the client has this much to read.
+const UNSENT_BYTES_MAX: usize = 1 << 20;
 const PATTERN_BYTES_MAX: usize = 4096;
 const COMPILED_BYTES_MAX: usize = 256 << 10;
 /// Changes are gathered for this long, so that a topic's partitions arrive together.
@@ -81,6 +83,10 @@ impl Connection {
         let task = tokio::spawn(async move {
             while changes.changed().await.is_ok() {
                 tokio::time::sleep(GATHER).await;
+                if peer.outbox.exceeds(UNSENT_BYTES_MAX) {
+                    changes.mark_changed();
+                    continue;
+                }
                 if broker.authorize(&identity, &namespace, ANY_ACTION).is_err() {
                     continue;
                 }

@@ -54,9 +54,7 @@ impl Catalogue {
         for record in &recovered.records {
             match serde_json::from_slice::<BTreeMap<String, Option<Json>>>(record) {
                 Ok(changes) => apply(&mut records, changes),
-                Err(error) => {
-                    damage = Some(Damage { file: "the catalogue".into(), offset: 0, what: error.to_string() })
-                }
+                Err(error) => damage = Some(Damage::new("the catalogue", 0, error.to_string())),
             }
         }
         let state = State {

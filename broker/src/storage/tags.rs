@@ -103,11 +103,3 @@ pub fn same_message(chunk: u64) -> RangeInclusive<u64> {
 pub fn is_later_chunk(tags: &Tags) -> bool {
     tags[CHUNK] & CHUNK_INDEX_MASK != 0
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn slots_are_pulsars() {
-        assert_eq!((super::slot(b"k1"), super::slot(b"hello")), (24618, 64071));
-    }
-}

@@ -129,6 +129,10 @@ impl Topic {
         to_all: bool,
         letters: Vec<(Departure, Arrival)>,
     ) -> (u64, Result<()>) {
+        // Without it the letters' holds would end, and nobody would get them.
+        if !to_all && let Err(refusal) = origin.subscription_record(subscription) {
+            return (0, Err(refusal));
+        }
         self.letters.save(&mut self.pipeline.writer);
         self.pipeline.writer.submit();
         let (mut gone, mut replayed, mut outcome) = (Vec::new(), 0, Ok(()));

@@ -12,7 +12,7 @@ use super::compression;
 const MAGIC: [u8; 2] = [0x0e, 0x01];
 const CHECKSUM_END: usize = 6;
 pub const BATCH_MESSAGES_MAX: i32 = 1 << 20;
-pub const CHUNKS_MAX: i32 = 1 << 19;
+const CHUNKS_MAX: i32 = 1 << 19;
 
 // Text is kept as bytes: that needs no copy, and a key that is not UTF-8 passes through unharmed.
 super::messages! {
@@ -163,13 +163,13 @@ impl Entry {
     /// Its messages, each as an uncompressed entry of its own; `None` if it cannot be opened.
     pub fn open(&self) -> Option<Vec<Entry>> {
         let mut payload = self.unpacked()?;
-        let plain = |length: usize| Metadata {
-            compression: None,
-            uncompressed_size: Some(length as u32),
-            batch_size: None,
-            highest_sequence_id: None,
-            ..self.metadata.clone()
-        };
+        let mut shared =
+            Metadata { compression: None, batch_size: None, highest_sequence_id: None, ..self.metadata.clone() };
+        if self.metadata.batch_size.is_some() {
+            // Lists of any length, which must not be copied for each message.
+            (shared.properties, shared.replicate_to) = Default::default();
+        }
+        let plain = |length: usize| Metadata { uncompressed_size: Some(length as u32), ..shared.clone() };
         let Some(count) = self.metadata.batch_size else {
             let metadata = if self.metadata.chunk().is_some() { self.metadata.clone() } else { plain(payload.len()) };
             return Some(vec![Entry { metadata, payload }]);

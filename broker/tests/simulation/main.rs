@@ -187,8 +187,12 @@ impl Run {
             started => started.unwrap(),
         }
         rest(SETTLING_MS).await;
-        let is_whole = world.view().await.is_ok_and(|view| view == self.model.view());
-        assert!(is_whole || !world.broker.store().damage().is_empty(), "damage in {file} went unreported");
+        let (view, store) = (world.view().await, world.broker.store());
+        let is_whole = view.as_ref().is_ok_and(|view| *view == self.model.view());
+        assert!(is_whole || store.stats().damaged_files > 0, "damage in {file} went unreported");
+        // A damaged journal is written anew, and its file then goes. A damaged message is kept.
+        let is_readable = view.is_ok() || !store.damage().is_empty();
+        assert!(is_readable, "a message is unreadable, and no file is named");
     }
 }
 

@@ -19,7 +19,7 @@ use ebbline::topic::{Origin, Selector, Start};
 use ebbline::wire::SubscriptionType::Shared;
 use ebbline::wire::commands::{self, MessageId};
 use ebbline::wire::message::{Entry, Metadata};
-use ledger::disk::FakeDisk;
+use ledger::FakeDisk;
 use ledger::{Access, Row, Store};
 
 use crate::model::{Message, Name, Step, View};

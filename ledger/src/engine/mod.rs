@@ -8,9 +8,11 @@
 //! An I/O error in the first three stops them all: nothing more is confirmed.
 
 mod commit;
+mod leftovers;
 mod manifest_file;
 mod mover;
 mod pace;
+mod reads;
 mod reclaim;
 mod recovery;
 mod space;

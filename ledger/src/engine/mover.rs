@@ -17,7 +17,7 @@ use crate::format::manifest::{SegmentKind, SegmentRecord};
 use crate::format::{BLOCK, FileName, Header};
 use crate::layout::{Extent, Rows, Segment, cost};
 use crate::types::SegmentId;
-use crate::{Error, Position, ReadError, Size, Tags};
+use crate::{Error, Position, ReadError, Row, Size, Tags};
 
 /// Survivors are read in rounds of about this many rows, to bound the rows held at once.
 const ROWS_PER_READ: usize = 2048;
@@ -42,7 +42,7 @@ impl Engine {
     pub(super) async fn move_survivors(&self, sources: &[SegmentId]) -> Result<Vec<SegmentId>, Error> {
         let (mut survivors, mut moving, mut staying) = (Vec::new(), Vec::new(), Vec::new());
         for &id in sources {
-            match self.read_survivors(id).await {
+            match self.read_survivors(self.live_rows(id).await?).await {
                 Some(read) => {
                     survivors.extend(read);
                     moving.push(id);
@@ -84,12 +84,10 @@ impl Engine {
         Ok(staying)
     }
 
-    async fn read_survivors(&self, id: SegmentId) -> Option<Vec<Survivor>> {
-        let mut rows = self.shared.rows(self.live_positions(id));
+    async fn read_survivors(&self, rows: Vec<Row>) -> Option<Vec<Survivor>> {
         if rows.iter().any(|row| row.source.place.is_none()) {
             return None;
         }
-        rows.sort_unstable_by_key(|row| row.source.place.map(|place| place.offset));
         let mut survivors = Vec::with_capacity(rows.len());
         for rows in rows.chunks(ROWS_PER_READ) {
             for (row, payload) in rows.iter().zip(self.shared.read(rows).await) {

@@ -1,21 +1,16 @@
 //! Sharing the device between commits and all other work.
 //!
 //! A commit waits behind whatever the device was given before it. So while the log is being written,
-//! reads, moves and frees go in steps no larger than what commits wait behind anyway: their own queue.
+//! other work goes in steps no larger than what commits wait behind anyway: their own queue.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-
-use futures_util::{StreamExt, stream};
-use tokio::sync::{Notify, mpsc};
 
 use super::Engine;
 use crate::Error;
 use crate::disk::{Buffer, Change};
 use crate::format::{BLOCK, FileName};
-use crate::shared::ReadJob;
 
 /// The log counts as being written for this long after a commit.
 const RECENT: Duration = Duration::from_millis(10);
@@ -24,9 +19,6 @@ const STEPS_PER_SEGMENT_MAX: u64 = 128;
 const STEP_BYTES_MIN: usize = 16 << 10;
 const STEP_BYTES_MAX: usize = 8 << 20;
 const WRITE_BYTES_MAX: usize = 2 << 20;
-const READS_IN_FLIGHT_MAX: usize = 32;
-/// A shorter read keeps a device as busy as one of this length.
-const READ_COST_MIN: usize = 32 << 10;
 
 impl Engine {
     fn smallest_step(&self) -> usize {
@@ -34,7 +26,7 @@ impl Engine {
     }
 
     /// How many bytes other work may give the device now.
-    fn step_bytes(&self) -> usize {
+    pub(super) fn step_bytes(&self) -> usize {
         let queued = self.shared.pending_bytes.load(Relaxed);
         if queued == 0 && self.last_commit.get().is_none_or(|last| last.elapsed() > RECENT) {
             return STEP_BYTES_MAX;
@@ -43,7 +35,7 @@ impl Engine {
     }
 
     /// Lets a small commit that is under way finish, so that it meets one step at most.
-    async fn give_way(&self) {
+    pub(super) async fn give_way(&self) {
         if self.is_writing.get() && self.shared.pending_bytes.load(Relaxed) < self.smallest_step() {
             self.shared.progress.notified().await;
         }
@@ -71,25 +63,5 @@ impl Engine {
             hole.start = end;
         }
         Ok(())
-    }
-
-    pub(super) async fn serve_reads(&self, mut jobs: mpsc::Receiver<ReadJob>) {
-        let (in_flight, finished) = (&Cell::new(0), &Notify::new());
-        let admit = async |job: ReadJob| {
-            let cost = job.length.max(READ_COST_MIN);
-            while in_flight.get() > 0 && in_flight.get() + cost > self.step_bytes() {
-                finished.notified().await;
-            }
-            self.give_way().await;
-            in_flight.set(in_flight.get() + cost);
-            (job, cost)
-        };
-        let read = async |(job, cost): (ReadJob, usize)| {
-            drop(job.reply.send(self.disk.read(&job.file.to_string(), job.offset, Buffer::new(job.length)).await));
-            in_flight.set(in_flight.get() - cost);
-            finished.notify_one();
-        };
-        let jobs = stream::poll_fn(|context| jobs.poll_recv(context));
-        jobs.then(admit).for_each_concurrent(READS_IN_FLIGHT_MAX, read).await;
     }
 }

@@ -9,14 +9,15 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use futures_util::future::OptionFuture;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Engine;
 use crate::format::manifest::SegmentKind;
 use crate::format::{BLOCK, FileName};
 use crate::layout::{Segment, cost};
 use crate::types::SegmentId;
-use crate::{Error, Position};
+use crate::{Error, Position, Row};
 
 const TICK: Duration = Duration::from_millis(100);
 /// A segment is worked on once it has had no release for this long,
@@ -88,36 +89,44 @@ impl Engine {
             }
             sleep(TICK).await;
             if !is_over_budget {
-                self.reclaim_due.notified().await;
+                let retry = OptionFuture::from(reclaimer.stuck.values().min().map(|&retry| sleep_until(retry)));
+                tokio::select! {
+                    biased;
+                    () = self.reclaim_due.notified() => {}
+                    Some(()) = retry => {}
+                }
             }
         }
     }
 
-    /// The block-aligned stretches of a segment that hold nothing live and are worth a hole.
-    fn dead_stretches(&self, id: SegmentId, length: u64, worth_bytes: u64) -> Vec<Range<u64>> {
-        let mut spans: Vec<Range<u64>> = Vec::new();
-        for row in self.shared.rows(self.live_positions(id)) {
-            // Without its index, any byte of the segment may be live.
-            spans.push(row.source.place.map_or(0..length, |place| place.span()));
-        }
-        spans.sort_unstable_by_key(|span| span.start);
-        spans.push(length..length);
-        let (block, mut start) = (BLOCK as u64, BLOCK as u64);
-        let gaps = spans.iter().map(|span| {
-            let gap = start..span.start - span.start % block;
-            start = start.max(span.end.next_multiple_of(block));
-            gap
-        });
-        gaps.filter(|gap| gap.end >= gap.start + worth_bytes).collect()
+    /// A segment's live rows in the order of the file. There can be too many for the thread that commits.
+    pub(super) async fn live_rows(&self, id: SegmentId) -> Result<Vec<Row>, Error> {
+        let shared = self.shared.clone();
+        let find = move || {
+            let extents: Vec<_> =
+                shared.layout.read().extents_in(id).map(|extent| (extent.first, extent.live_entries())).collect();
+            let positions = extents
+                .into_iter()
+                .flat_map(|(first, live)| live.into_iter().map(move |entry| Position { entry, ..first }));
+            let mut rows = shared.rows(positions);
+            rows.sort_unstable_by_key(|row| row.source.place.map(|place| place.offset));
+            rows
+        };
+        self.compute(find).await
     }
+}
 
-    pub(super) fn live_positions(&self, id: SegmentId) -> Vec<Position> {
-        let layout = self.shared.layout.read();
-        let positions = layout
-            .extents_in(id)
-            .flat_map(|extent| extent.live_entries().into_iter().map(|entry| Position { entry, ..extent.first }));
-        positions.collect()
-    }
+/// The block-aligned stretches of a segment that hold none of its `live` rows and are worth a hole.
+fn dead_stretches(live: &[Row], length: u64) -> Vec<Range<u64>> {
+    // Without its index, any byte of the segment may be live.
+    let spans = live.iter().map(|row| row.source.place.map_or(0..length, |place| place.span()));
+    let (block, mut start) = (BLOCK as u64, BLOCK as u64);
+    let gaps = spans.chain(std::iter::once(length..length)).map(|span| {
+        let gap = start..span.start - span.start % block;
+        start = start.max(span.end.next_multiple_of(block));
+        gap
+    });
+    gaps.filter(|gap| gap.end >= gap.start + (length / 64).max(block)).collect()
 }
 
 impl Reclaimer {
@@ -195,15 +204,14 @@ impl Reclaimer {
         let (id, length, full) = (candidate.id, engine.segment_bytes(), engine.shared.full.load(Relaxed));
         let sizes = |segment: &Segment| (segment.file(), segment.data_bytes, segment.index_bytes);
         let is_punchable = |segment: &&Segment| segment.settled && segment.record.kind == SegmentKind::Sealed;
-        let Some((file, data_bytes, index_bytes)) =
-            engine.shared.layout.read().segments.get(&id).filter(is_punchable).map(sizes)
-        else {
-            return Ok(false);
-        };
-        if self.cannot_punch || engine.shared.is_backing_up() {
+        let look = || engine.shared.layout.read().segments.get(&id).filter(is_punchable).map(sizes);
+        if self.cannot_punch || look().is_none() {
             return Ok(false);
         }
-        let holes = engine.dead_stretches(id, length, (length / 64).max(BLOCK as u64));
+        let holes = dead_stretches(&engine.live_rows(id).await?, length);
+        let Some((file, data_bytes, index_bytes)) = look().filter(|_| !engine.shared.is_backing_up()) else {
+            return Ok(false);
+        };
         let left = length - holes.iter().map(|hole| hole.end - hole.start).sum::<u64>();
         let suffices = !Candidate { disk_bytes: left + index_bytes, ..candidate }.is_wasteful()
             && candidate.live_cost >= length / 64;

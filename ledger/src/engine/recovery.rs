@@ -1,30 +1,28 @@
 //! Opening a store: read the manifest, replay the open segments, seal them, and take over.
 //!
-//! Nothing is appended to a recovered file, and nothing is deleted before the new manifest is
-//! durable, so a crash during recovery leads to the same recovery again.
+//! Nothing is appended to a recovered file, and nothing that the manifest lists is deleted before
+//! the new one is durable, so a crash during recovery leads to the same recovery again.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::{Notify, mpsc};
 
+use super::leftovers::Files;
 use super::manifest_file::ManifestFile;
 use super::tail::TailScan;
 use super::{Engine, FilledSegment, read_prefix};
-use crate::disk::{Change, Disk, FileInfo};
+use crate::disk::{Change, Disk};
 use crate::format::manifest::{self, Contents, Counters, Edit, SegmentKind};
-use crate::format::{BLOCK, FileName, Header};
+use crate::format::{FileName, Header};
 use crate::layout::Layout;
 use crate::shared::{ReadJob, Shared};
 use crate::{Access, Damage, Error, Options};
 
 /// After a salvage, ids jump this far: those of the lost records must not be given out again.
-const SALVAGE_ID_GAP: u64 = 1 << 24;
-
-type Files = BTreeMap<FileName, FileInfo>;
+pub(super) const SALVAGE_ID_GAP: u64 = 1 << 24;
 
 impl Engine {
     pub async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<(Engine, mpsc::Receiver<ReadJob>), Error> {
@@ -94,64 +92,13 @@ impl Engine {
     }
 
     /// Meets damage that leaves the store unsure of what it holds.
-    fn meet(&self, damage: Damage) -> Result<(), Error> {
+    pub(super) fn meet(&self, damage: Damage) -> Result<(), Error> {
         match self.shared.options.access {
             Access::Write => return Err(damage.into()),
             Access::Salvage => drop(self.shared.next_ledger.fetch_add(SALVAGE_ID_GAP, Relaxed)),
             Access::Read => self.shared.needs_salvage.store(true, Relaxed),
         }
         self.shared.report(&damage);
-        Ok(())
-    }
-
-    /// Matches the directory against the manifest.
-    async fn account_for(&self, files: &Files) -> Result<(), Error> {
-        for segment in self.shared.layout.write().segments.values_mut() {
-            let index = FileName::Index(segment.record.id);
-            let allocated = |file| {
-                files.get(&file).map_or(0, |file| file.allocated.min(file.length.next_multiple_of(BLOCK as u64)))
-            };
-            (segment.data_bytes, segment.index_bytes) = (allocated(segment.file()), allocated(index));
-        }
-        let mut unlisted = 0;
-        for (&file, info) in files {
-            let listed = file.segment().is_some_and(|id| self.shared.layout.read().segments.contains_key(&id));
-            match file {
-                FileName::Lock | FileName::Manifest | FileName::NewManifest => {}
-                FileName::Reserve => self.space.borrow_mut().has_reserve = info.allocated > 0,
-                _ if listed => continue,
-                _ => self.adopt_leftover(file, info).await?,
-            }
-            unlisted += info.allocated;
-        }
-        self.shared.meters.unlisted_bytes.store(unlisted, Relaxed);
-        self.shared.meters.free_bytes.store(self.free_bytes().await?, Relaxed);
-        Ok(())
-    }
-
-    /// A file that the manifest does not list is a leftover, unless it shows that records are gone.
-    async fn adopt_leftover(&self, file: FileName, info: &FileInfo) -> Result<(), Error> {
-        let bytes = read_prefix(&*self.disk, file, BLOCK as u64).await.unwrap_or_default();
-        match Header::decode(file, &bytes) {
-            Ok(header) if header.identity != self.identity => {
-                self.meet(Damage::new(file, 0, "the file belongs to another data directory"))?
-            }
-            Ok(header) if header.manifest_sequence > self.manifest.get().sequence => {
-                self.meet(Damage::new(
-                    FileName::Manifest,
-                    0,
-                    format!("records are missing: {file} was written after them"),
-                ))?;
-            }
-            Err(error @ Error::Version { .. }) => return Err(error),
-            _ => {}
-        }
-        let mut space = self.space.borrow_mut();
-        if matches!(file, FileName::Log(_)) && info.length == self.segment_bytes() && info.allocated >= info.length {
-            space.spares.push(file);
-        } else {
-            space.trash.push_back((file, info.allocated));
-        }
         Ok(())
     }
 

@@ -105,7 +105,6 @@ pub fn encode(batches: Vec<Batch>, stamp: Stamp, salt: u64, offset: u64) -> (Fra
 }
 
 /// A frame, for offset 0 and salt 0, with any bytes as its table of contents.
-#[cfg(feature = "fuzzing")]
 pub fn around(contents: &[u8], entry_bytes: usize) -> Vec<u8> {
     let lengths = [contents.len() as u32, entry_bytes as u32].map(u32::to_le_bytes);
     let mut frame = [&MAGIC[..], &[0; 20], lengths.as_flattened(), contents].concat();

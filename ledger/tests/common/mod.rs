@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ebbline_ledger::disk::FakeDisk;
+use ebbline_ledger::FakeDisk;
 use ebbline_ledger::{Access, Batch, Error, Log, Options, Owner, Position, Rollover, Store, Tag, Tags};
 
 pub const SEGMENT: u64 = 64 << 10;

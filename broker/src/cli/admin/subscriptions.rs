@@ -5,9 +5,9 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::{Request, request};
-use crate::broker::LetterId;
 use crate::cli::{dlq, now_ms, output, own_topic_path, topic_path};
 use crate::client::{AdminClient, encode};
+use crate::id::MessageRef;
 use crate::name::TopicName;
 use crate::policy::DeadLetterPolicy;
 use crate::units;
@@ -26,7 +26,7 @@ fn place(text: &str) -> Result<Value, String> {
         "latest" => Ok(id(i64::MAX, i64::MAX, None)),
         _ => text
             .parse()
-            .map(|LetterId(at, index)| id(at.ledger as i64, at.entry.into(), index))
+            .map(|MessageRef(at, index)| id(at.ledger as i64, at.entry.into(), index))
             .map_err(|_| "give earliest, latest or an id such as 12:345".into()),
     }
 }

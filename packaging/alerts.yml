@@ -1,0 +1,36 @@
+# Prometheus rules for a scrape job named ebbline. The thresholds are a start; set your own.
+groups:
+  - name: ebbline
+    rules:
+      - alert: EbblineDown
+        expr: up{job="ebbline"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "The broker does not answer." }
+      - alert: EbblineDiskFull
+        expr: ebbline_disk_full == 1
+        labels: { severity: critical }
+        annotations: { summary: "Producers are refused. `ebbline why` shows what holds the disk." }
+      - alert: EbblineDiskFilling
+        expr: predict_linear(ebbline_free_bytes[30m], 4 * 3600) < 0
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "At this rate the disk is full within four hours." }
+      - alert: EbblineDamage
+        expr: ebbline_damaged_files > 0
+        labels: { severity: critical }
+        annotations: { summary: "Stored data has failed its checksum. `ebbline dump --verify` names it." }
+      - alert: EbblineSlowCommits
+        expr: histogram_quantile(0.99, rate(ebbline_commit_latency_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "One commit in 100 takes more than 100 ms." }
+      - alert: EbblineBacklogWithoutConsumer
+        expr: pulsar_subscription_back_log_no_delayed > 0 and pulsar_subscription_consumers_count == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations: { summary: "Nobody consumes {{ $labels.subscription }} on {{ $labels.topic }}." }
+      - alert: EbblineDeadLetters
+        expr: increase(ebbline_dead_lettered_messages_total[15m]) > 0
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.subscription }} on {{ $labels.topic }} has new dead letters." }

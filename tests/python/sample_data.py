@@ -1,0 +1,119 @@
+"""Writes a sample of the current format: `sample_data.py tests/data/format-N.tar.xz`.
+
+The archive holds a data directory as a crash left it, with every kind of file and record, and a backup of it.
+A sample that has been released is never written again.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pulsar
+from harness import Broker, eventually, receive
+from letterbox import TOPICS as OWN
+from letterbox import Box, nack
+from traffic import KIB, NAMESPACE, TOPICS, consume, create_subscription, numbered, publish, set_retention, subscribe
+
+YEAR_2200_MS = 7_258_118_400_000
+BULK_BYTES = 256 * KIB
+CHUNKED = bytes(6 << 20)
+
+
+def keeps_bulk(number):
+    """One stretch, beside which a hole is punched, and scattered survivors, which move to a cold segment."""
+    return number < 64 or number % 150 == 0
+
+
+def write_bulk(broker, client):
+    create_subscription(broker, "bulk")
+    publish(client, "bulk", numbered(range(700), BULK_BYTES))
+    consumer = subscribe(client, "bulk")
+    consume(consumer, 700, lambda number: not keeps_bulk(number))
+    consumer.close()
+    eventually(lambda: [*broker.data_dir.glob("*.cold")])
+    eventually(lambda: any(path.stat().st_blocks < 48_000 for path in broker.data_dir.glob("*.seg")))
+
+
+def write_catalogue(broker, client):
+    broker.call("PUT", "/admin/v2/tenants/acme", {"adminRoles": ["boss"]})
+    broker.call("PUT", "/admin/v2/namespaces/acme/apps")
+    broker.call("POST", "/admin/v2/namespaces/acme/apps/permissions/app", ["produce"])
+    broker.call("POST", "/admin/v2/namespaces/acme/apps/messageTTL", 3600)
+    broker.call("POST", f"{NAMESPACE}/backlogQuota", {"limitSize": 1 << 40, "policy": "producer_exception"})
+    broker.call("PUT", f"{TOPICS}/parts/partitions", 3)
+    broker.call("PUT", f"{TOPICS}/typed", {"team": "blue"})
+    create_subscription(broker, "typed")
+    client.create_producer("typed", schema=pulsar.schema.StringSchema()).send("text")
+    broker.call("POST", f"{TOPICS}/typed/terminate")
+
+
+def write_acknowledgements(broker, client):
+    create_subscription(broker, "holes")
+    publish(client, "holes", numbered(range(10)))
+    publish(client, "holes", numbered(range(10, 20)), batch=10, compression_type=pulsar.CompressionType.LZ4)
+    consumer = subscribe(client, "holes", batch_index_ack_enabled=True)
+    consume(consumer, 20, lambda number: number % 3 != 1)
+    consumer.close()
+
+
+def write_failures(broker):
+    box = Box(broker, maxRedeliverCount=0)
+    box.bury("replayed", "discarded", "held")
+    box.set_policy(maxRedeliverCount=5)
+    assert (box.replay(key="replayed"), box.discard(key="discarded")) == (1, 1)
+    consumer = box.subscribe()
+    nack(consumer, 2)
+    receive(consumer, 1)
+    consumer.close()
+
+
+def write_schedule(broker, client):
+    create_subscription(broker, "later")
+    producer = client.create_producer("later")
+    for key in ("kept", "moved", "cancelled"):
+        producer.send(b"x", partition_key=key, deliver_at=YEAR_2200_MS, properties={"ebbline-ttl-ms": "1000"})
+    broker.call("PUT", f"{OWN}/later/scheduled?key=moved", {"deliverAt": YEAR_2200_MS - 1})
+    broker.call("DELETE", f"{OWN}/later/scheduled?key=cancelled")
+
+
+def write_table(broker, client):
+    broker.call("PUT", f"{TOPICS}/table")
+    set_retention(broker, -1, -1, f"{TOPICS}/table")
+    broker.call("POST", f"{TOPICS}/table/deduplicationEnabled", True)
+    producer = client.create_producer("table", producer_name="writer")
+    for key, value in ("a1", "b2", "a3"):
+        producer.send(value.encode(), partition_key=key)
+    broker.call("PUT", f"{TOPICS}/table/compaction")
+    eventually(lambda: broker.call("GET", f"{TOPICS}/table/compaction")["status"] == "SUCCESS")
+
+
+def write(directory):
+    broker = Broker(directory)
+    try:
+        client = broker.client()
+        write_bulk(broker, client)
+        write_catalogue(broker, client)
+        write_acknowledgements(broker, client)
+        write_failures(broker)
+        # What came before is now behind an index, and what follows is in the unsealed tail.
+        broker.crash()
+        client = broker.client()
+        write_schedule(broker, client)
+        write_table(broker, client)
+        create_subscription(broker, "chunked")
+        client.create_producer("chunked", chunking_enabled=True).send(CHUNKED)
+        time.sleep(1)
+        broker.cli("backup", directory / "backup")
+    finally:
+        broker.kill()
+        broker.drop_clients()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        write(Path(scratch))
+        with open(sys.argv[1], "xb") as archive:
+            tar = ["tar", "--create", "--xz", "--sparse", "--owner=0", "--group=0", "-C", scratch, "data", "backup"]
+            subprocess.run(tar, stdout=archive, check=True)

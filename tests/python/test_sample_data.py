@@ -1,0 +1,74 @@
+"""Data that a release wrote opens whole. Every later release must pass this as it stands."""
+
+import shutil
+import subprocess
+
+import pulsar
+import pytest
+from harness import ROOT, receive, texts
+from letterbox import TOPICS as OWN
+from letterbox import Box, counts, payloads
+from sample_data import BULK_BYTES, CHUNKED, YEAR_2200_MS, keeps_bulk
+from traffic import NAMESPACE, TOPICS, exactly, numbered, numbers, place, subscribe
+
+
+@pytest.fixture(params=["data", "backup"])
+def opened(request, broker, tmp_path):
+    subprocess.run(["tar", "-xf", ROOT / "tests/data/format-1.tar.xz", "--no-same-owner", "-C", tmp_path], check=True)
+    assert {path.suffix for path in (tmp_path / "data").iterdir()} == {"", ".seg", ".idx", ".cold"}
+    broker.kill()
+    shutil.rmtree(broker.data_dir)
+    if request.param == "data":
+        (tmp_path / "data").rename(broker.data_dir)
+    else:
+        broker.cli("restore", tmp_path / "backup", broker.data_dir)
+    broker.cli("dump", broker.data_dir, "--verify")
+    broker.start()
+    return broker
+
+
+def check_catalogue(broker, client):
+    assert broker.call("GET", "/admin/v2/tenants/acme")["adminRoles"] == ["boss"]
+    assert broker.call("GET", "/admin/v2/namespaces/acme/apps/permissions") == {"app": ["produce"]}
+    assert broker.call("GET", "/admin/v2/namespaces/acme/apps/messageTTL") == 3600
+    assert broker.call("GET", f"{NAMESPACE}/backlogQuotaMap")["destination_storage"]["limitSize"] == 1 << 40
+    assert broker.call("GET", f"{TOPICS}/parts/partitions") == {"partitions": 3}
+    assert broker.call("GET", f"{TOPICS}/typed/properties") == {"team": "blue"}
+    assert broker.call("GET", f"{TOPICS}/typed/internalStats")["state"] == "Terminated"
+    assert broker.call("GET", "/admin/v2/schemas/public/default/typed/schema")["type"] == "STRING"
+    assert subscribe(client, "typed", schema=pulsar.schema.StringSchema()).receive(15_000).value() == "text"
+
+
+def check_backlogs(client):
+    kept = [*filter(keeps_bulk, range(700))]
+    assert [message.data() for message in exactly(subscribe(client, "bulk"), len(kept))] == [*numbered(kept, BULK_BYTES)]
+    assert numbers(exactly(subscribe(client, "holes", batch_index_ack_enabled=True), 7)) == [*range(1, 20, 3)]
+    assert exactly(subscribe(client, "chunked"), 1)[0].data() == CHUNKED
+
+
+def check_failures(broker):
+    box = Box(broker, create=False)
+    assert broker.call("GET", f"{box.path}/dead-letter-policy")["maxRedeliverCount"] == 5
+    assert payloads(box.page()["messages"]) == ["held"]
+    replayed = exactly(box.subscribe(), 1)
+    assert (texts(replayed), counts(replayed)) == (["replayed"], [2])
+
+
+def check_table(client):
+    reader = client.create_reader("table", pulsar.MessageId.earliest, is_read_compacted=True)
+    latest = [reader.read_next(15_000) for _ in range(2)]
+    assert texts(latest) == ["2", "3"]
+    assert texts(receive(subscribe(client, "table"), 3)) == ["1", "2", "3"]
+    producer = client.create_producer("table", producer_name="writer")
+    assert producer.last_sequence_id() == 2
+    assert place(producer.send(b"new")) > place(latest[-1].message_id())
+
+
+def test_the_first_format_opens_whole(opened):
+    client = opened.client()
+    check_catalogue(opened, client)
+    check_backlogs(client)
+    check_failures(opened)
+    check_table(client)
+    scheduled = [(each["key"], each["deliverAt"]) for each in opened.call("GET", f"{OWN}/later/scheduled")["messages"]]
+    assert scheduled == [("moved", YEAR_2200_MS - 1), ("kept", YEAR_2200_MS)]
