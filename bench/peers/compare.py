@@ -74,9 +74,9 @@ def compare_engines(scratch: Path, seconds: float, results: Results) -> None:
     note(results, tables.ENGINES, "ledger", {"mibPerSecond": paired["engine"]})
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
         settings = Site(Path(directory), 0, 0).settings("bookie.conf")
-        command = servers.java("driver", "ebbline.BookieLoad", settings, JVM_WARM_UP_SECONDS, seconds)
+        command = servers.java("bookie", "ebbline.BookieLoad", settings, JVM_WARM_UP_SECONDS, seconds)
         report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        note(results, tables.ENGINES, "BookKeeper", json.loads(report.splitlines()[-1]))
+        note(results, tables.ENGINES, "BookKeeper", {"mibPerSecond": float(report.splitlines()[-1])})
 
 
 def compare(systems: Sequence[System], scratch: Path, rounds: int, seconds: float, results: Results) -> None:
@@ -94,7 +94,9 @@ def compare(systems: Sequence[System], scratch: Path, rounds: int, seconds: floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
-    parser.add_argument("--dir", type=Path, default=Path(), help="on the disk to measure; a new directory is made in it")
+    parser.add_argument(
+        "--dir", type=Path, default=Path(), help="on the disk to measure; a new directory is made in it"
+    )
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N", help="default: 3")
     parser.add_argument("--seconds", type=float, default=3, metavar="S", help="how long a run measures; default: 3")
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help="the systems whose names start so")

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import subprocess
-import time
 from typing import Any, Protocol
 
 from servers import RELEASE, Server, java
@@ -12,6 +11,7 @@ from workloads import Workload
 
 Figures = dict[str, Any]
 WARM_UP_SECONDS = 1
+TOOL_MESSAGES = 1_000_000
 
 
 class Driver(Protocol):
@@ -97,27 +97,26 @@ class KafkaToolsDriver:
     """Kafka's own producer and consumer perf tools, side by side. They count messages, not seconds."""
 
     server: Server
-    messages_per_second: float = 200_000
-    runs: int = 0
 
     def run(self, workload: Workload, seconds: float) -> Figures:
-        self.runs += 1
-        # Longer than other runs, because each starts cold JVMs.
-        count = int(self.messages_per_second * seconds * 2)
-        common = [f"--bootstrap-server={self.server.site.address}", f"--topic=tools{self.runs}"]
+        common = [f"--bootstrap-server={self.server.site.address}", "--topic=tools"]
         subprocess.run(self.tool("TopicCommand", "--create", *common), check=True, capture_output=True)
-        common.append(f"--num-records={count}")
+        common.append(f"--num-records={TOOL_MESSAGES}")
         settings = ["acks=all", "linger.ms=1", "batch.size=147456", "send.buffer.bytes=-1"]
-        produce = ["--throughput=-1", f"--record-size={workload.size}", "--command-property", *settings]
+        produce = ["--throughput=-1", f"--warmup-records={TOOL_MESSAGES // 2}", f"--record-size={workload.size}"]
         quiet: dict[str, Any] = {"stderr": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
-        cpu, start = self.server.cpu_seconds(), time.monotonic()
+        cpu = self.server.cpu_seconds()
         with subprocess.Popen(self.tool("ConsumerPerformance", *common, "--timeout=60000"), **quiet) as consumer:
-            report = subprocess.run(self.tool("ProducerPerformance", *common, *produce), check=True, **quiet).stdout
+            command = self.tool("ProducerPerformance", *common, *produce, "--command-property", *settings)
+            report = subprocess.run(command, check=True, **quiet).stdout
             consumed = consumer.communicate()[0].splitlines()[-1].split(", ")[4]
-        if int(consumed) < count:
-            raise RuntimeError(f"{consumed} of {count} messages were consumed in {time.monotonic() - start:.0f} s")
-        self.messages_per_second = float(report.splitlines()[-1].split("records sent, ")[1].split()[0])
-        return figures(self.server, workload, count, count / self.messages_per_second, cpu)
+        if int(consumed) < TOOL_MESSAGES:
+            raise RuntimeError(f"{consumed} of {TOOL_MESSAGES} messages were consumed")
+        # The last line is the producer's steady state.
+        rate = float(report.splitlines()[-1].split("records sent, ")[1].split()[0])
+        results = figures(self.server, workload, TOOL_MESSAGES, TOOL_MESSAGES / rate, cpu)
+        subprocess.run(self.tool("TopicCommand", "--delete", *common[:2]), check=True, capture_output=True)
+        return results
 
     @staticmethod
     def tool(name: str, *arguments: str) -> list[str]:

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- One profile for each class path: the load driver, and the two servers whose libraries conflict with it. -->
+<!-- One profile for each class path: the load driver, and each server, whose libraries conflict with it. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
 
@@ -38,6 +38,7 @@
           <groupId>org.apache.bookkeeper</groupId>
           <artifactId>bookkeeper-server</artifactId>
           <version>${bookkeeper.version}</version>
+          <scope>provided</scope>
         </dependency>
         <dependency>
           <groupId>org.hdrhistogram</groupId>
@@ -48,6 +49,16 @@
           <groupId>com.google.code.gson</groupId>
           <artifactId>gson</artifactId>
           <version>2.13.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>bookie</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.bookkeeper</groupId>
+          <artifactId>bookkeeper-server</artifactId>
+          <version>${bookkeeper.version}</version>
         </dependency>
       </dependencies>
     </profile>
@@ -68,6 +79,18 @@
     </profile>
     <profile>
       <id>pulsar</id>
+      <dependencyManagement>
+        <dependencies>
+          <!-- The versions of its libraries that Pulsar ships with. -->
+          <dependency>
+            <groupId>org.apache.pulsar</groupId>
+            <artifactId>pulsar</artifactId>
+            <version>${pulsar.version}</version>
+            <type>pom</type>
+            <scope>import</scope>
+          </dependency>
+        </dependencies>
+      </dependencyManagement>
       <dependencies>
         <dependency>
           <groupId>org.apache.pulsar</groupId>
@@ -88,6 +111,9 @@
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
         <version>3.8.1</version>
+        <configuration>
+          <includeScope>runtime</includeScope>
+        </configuration>
       </plugin>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
@@ -100,6 +126,21 @@
             <arg>-proc:none</arg>
           </compilerArgs>
         </configuration>
+      </plugin>
+      <plugin>
+        <artifactId>maven-checkstyle-plugin</artifactId>
+        <version>3.6.0</version>
+        <configuration>
+          <configLocation>${project.basedir}/../../tests/clients/java/checkstyle.xml</configLocation>
+          <consoleOutput>true</consoleOutput>
+        </configuration>
+        <dependencies>
+          <dependency>
+            <groupId>com.puppycrawl.tools</groupId>
+            <artifactId>checkstyle</artifactId>
+            <version>10.21.1</version>
+          </dependency>
+        </dependencies>
       </plugin>
     </plugins>
   </build>

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -27,7 +28,8 @@ JVM_FLAGS = [
 
 def install() -> None:
     subprocess.run(["cargo", "build", "--release", "--locked"], cwd=HERE, check=True)
-    for profile in ("driver", "kafka", "pulsar"):
+    for profile in ("driver", "bookie", "kafka", "pulsar"):
+        shutil.rmtree(INSTALLED / profile, ignore_errors=True)
         goals = ["compile"] * (profile == "driver") + ["dependency:copy-dependencies"]
         maven = ["mvn", "--batch-mode", "--quiet", f"-P{profile}", f"-DoutputDirectory={INSTALLED / profile}"]
         subprocess.run([*maven, *goals], cwd=HERE, check=True, stdout=2)

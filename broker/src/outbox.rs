@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::wire::frame::{self, Command};
 
 /// No message is added while this much is unsent.
-const DELIVERY_BYTES_MAX: usize = 1 << 20;
+pub const DELIVERY_BYTES_MAX: usize = 1 << 20;
 /// A smaller entry is copied: that is as fast, and does not keep the buffer around it alive.
 const COPIED_BYTES_MAX: usize = 32 << 10;
 const SLICES_PER_WRITE: usize = 64;

@@ -17,6 +17,9 @@ use crate::{Damage, EntryId, LedgerId, Owner, Position, Size, Store, Tag, Tags};
 const MAP_ATTEMPTS: u32 = 50;
 const MAP_PAUSE: std::time::Duration = std::time::Duration::from_millis(20);
 
+/// Below this many entries, finding the others would cost more than it saves.
+const MEASURED_DIRECTLY: u64 = 8;
+
 /// A ledger that has live entries.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -82,10 +85,19 @@ impl Visit<'_> {
             let share = |total: u64| (u128::from(total) * u128::from(count) / u128::from(live.entries.max(1))) as u64;
             return Size { entries: count, bytes: share(live.bytes), weight: share(live.weight) };
         };
-        let mut size = Size::default();
-        for row in entries.iter().filter_map(|entry| table.row_of(entry)) {
-            size += Size::of_entry(table.place(row).length.into(), table.tag(row, Tag::WEIGHT));
+        let sum = |entries: &RoaringBitmap| {
+            let mut size = Size::default();
+            for row in entries.iter().filter_map(|entry| table.row_of(entry)) {
+                size += Size::of_entry(table.place(row).length.into(), table.tag(row, Tag::WEIGHT));
+            }
+            size
+        };
+        // Whichever are fewer: these, or the others.
+        if count <= live.entries / 2 + MEASURED_DIRECTLY {
+            return sum(entries);
         }
+        let mut size = live;
+        size -= sum(&(self.extent.live_entries() - entries));
         size
     }
 }

@@ -126,7 +126,12 @@ class Broker:
 
     def cli(self, *arguments, check=True, stdin=""):
         result = subprocess.run(
-            [BINARY, *map(str, arguments)], env=self.environment, input=stdin, capture_output=True, text=True, timeout=60
+            [BINARY, *map(str, arguments)],
+            env=self.environment,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=60,
         )
         assert not check or result.returncode == 0, result.stderr
         return result

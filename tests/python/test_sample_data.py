@@ -41,7 +41,9 @@ def check_catalogue(broker, client):
 
 def check_backlogs(client):
     kept = [*filter(keeps_bulk, range(700))]
-    assert [message.data() for message in exactly(subscribe(client, "bulk"), len(kept))] == [*numbered(kept, BULK_BYTES)]
+    assert [message.data() for message in exactly(subscribe(client, "bulk"), len(kept))] == [
+        *numbered(kept, BULK_BYTES)
+    ]
     assert numbers(exactly(subscribe(client, "holes", batch_index_ack_enabled=True), 7)) == [*range(1, 20, 3)]
     assert exactly(subscribe(client, "chunked"), 1)[0].data() == CHUNKED
 

@@ -9,6 +9,7 @@ use super::read_ahead::DUE_LEAD_MS;
 use super::routing::{Route, slot_of};
 use super::{Consumer, Dispatcher, Progress, Subscription};
 use crate::clock::Deadline;
+use crate::outbox::DELIVERY_BYTES_MAX;
 use crate::storage::{Entries, RowExt, tags};
 use crate::topic::content::Content;
 use crate::topic::{Chore, Purpose};
@@ -167,11 +168,11 @@ impl Dispatcher {
         outcome: &mut Outcome,
         was_sent: &mut Option<bool>,
     ) -> bool {
-        let (gate, mut permits) = (self.gate(content, progress), 0);
+        let (gate, mut room, (messages, bytes)) = (self.gate(content, progress), 0, self.last_sent);
         for consumer in self.consumers.iter_mut().filter(|consumer| consumer.permits > 0) {
             let continues = !content.later_chunks.is_empty() && gate.is_listening(consumer);
             if continues || gate.admits(consumer, None, false) {
-                permits += consumer.permits as usize;
+                room += (consumer.permits as usize / messages as usize).min(DELIVERY_BYTES_MAX / bytes) + 1;
                 if *was_sent != Some(false) {
                     let unparked: PositionSet = consumer.parked.iter().take(ENTRIES_PER_ROUND).collect();
                     consumer.parked -= &unparked;
@@ -183,10 +184,10 @@ impl Dispatcher {
                 }
             }
         }
-        if permits == 0 {
+        if room == 0 {
             return false;
         }
-        let wanted = if *was_sent == Some(false) { usize::MAX } else { permits / self.messages_per_entry as usize + 1 };
+        let wanted = if *was_sent == Some(false) { usize::MAX } else { room };
         self.due.fill(&content.schedule.times, 0);
         let positions: Vec<Position> = self.upcoming(content.now.wall).take(wanted.min(ENTRIES_PER_ROUND)).collect();
         if positions.is_empty() {
@@ -334,7 +335,7 @@ impl Dispatcher {
             consumer.timer.sent(position, now);
         }
         progress.suspects.sent(now);
-        self.messages_per_entry = messages;
+        self.last_sent = (messages, entry.len().max(1));
         (outcome.messages, outcome.bytes) =
             (outcome.messages + u64::from(messages), outcome.bytes + entry.len() as u64);
         match content.schedule.times.due(row) {

@@ -42,8 +42,8 @@ pub(super) struct Dispatcher {
     pub missed: Option<Position>,
     /// On the steady clock.
     pub paused_until: u64,
-    /// The messages in the last entry sent: a guess at how many entries some permits are worth.
-    pub messages_per_entry: u32,
+    /// The messages and bytes of the last entry sent: a guess at how many the consumers can take.
+    pub last_sent: (u32, usize),
 }
 
 /// Whether a subscription holds delayed messages back until they are due.
@@ -70,7 +70,7 @@ impl Dispatcher {
             highest_sent: Position::MIN,
             sent_late: PositionSet::default(),
             paused_until: 0,
-            messages_per_entry: 1,
+            last_sent: (1, 1),
         };
         dispatcher.rebuild(content, progress);
         dispatcher.regroup(content, progress);

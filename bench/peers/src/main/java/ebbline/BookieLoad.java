@@ -1,10 +1,8 @@
 package ebbline;
 
-import com.google.gson.Gson;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.ByteBufAllocator;
 import java.io.File;
-import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicLong;
@@ -79,7 +77,7 @@ final class BookieLoad {
             }
             BookieLoad load = new BookieLoad(settings);
             load.append(Double.parseDouble(arguments[1]));
-            System.out.println(new Gson().toJson(Map.of("mibPerSecond", load.append(Double.parseDouble(arguments[2])))));
+            System.out.println(load.append(Double.parseDouble(arguments[2])));
         } catch (Exception error) {
             error.printStackTrace();
             System.exit(1);

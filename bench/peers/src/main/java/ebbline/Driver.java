@@ -35,7 +35,8 @@ final class Driver {
             messages = load.publish(Double.POSITIVE_INFINITY, workload.backlog());
         } else {
             load.startConsumers();
-            load.publish(Double.POSITIVE_INFINITY, workload.rate() > 0 ? 1 : (long) workload.batch() * workload.topics());
+            // Every topic has had a message before the clock starts.
+            load.publish(Double.POSITIVE_INFINITY, (long) workload.batch() * workload.topics());
             load.publish(workload.warmUp(), Long.MAX_VALUE);
         }
         System.out.println("ready");

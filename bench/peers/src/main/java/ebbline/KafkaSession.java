@@ -49,7 +49,8 @@ final class KafkaSession implements Session {
             "auto.offset.reset", "earliest", "auto.commit.interval.ms", 100, "max.poll.records", 10_000,
             "receive.buffer.bytes", -1);
         Thread thread = new Thread(() -> {
-            try (var consumer = new KafkaConsumer<>(settings, new ByteBufferDeserializer(), new ByteBufferDeserializer())) {
+            ByteBufferDeserializer bytes = new ByteBufferDeserializer();
+            try (var consumer = new KafkaConsumer<>(settings, bytes, bytes)) {
                 consumer.assign(IntStream.range(0, workload.topics())
                     .mapToObj(partition -> new TopicPartition(workload.name(), partition)).toList());
                 while (!isClosed) {

@@ -62,7 +62,8 @@ final class Load {
         long deadline = System.nanoTime() + PATIENCE_NANOS;
         while (!isReached.getAsBoolean()) {
             if (failure != null || System.nanoTime() > deadline) {
-                throw new IllegalStateException(sent + " sent, " + confirmed + " confirmed, " + consumed + " consumed", failure);
+                String state = sent + " sent, " + confirmed + " confirmed, " + consumed + " consumed";
+                throw new IllegalStateException(state, failure);
             }
             LockSupport.parkNanos(POLL_NANOS);
         }

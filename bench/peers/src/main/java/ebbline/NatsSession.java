@@ -51,9 +51,10 @@ final class NatsSession implements Session {
 
     @Override
     public void consume(int subscription, Consumer<ByteBuffer> received) throws Exception {
-        ConsumerConfiguration consumer =
-            ConsumerConfiguration.builder().durable("s" + subscription).ackPolicy(AckPolicy.All).maxAckPending(-1).build();
-        ConsumeOptions ahead = ConsumeOptions.builder().batchSize(Math.min(10_000, (8 << 20) / workload.size())).build();
+        ConsumerConfiguration consumer = ConsumerConfiguration.builder().durable("s" + subscription)
+            .ackPolicy(AckPolicy.All).maxAckPending(-1).build();
+        ConsumeOptions ahead =
+            ConsumeOptions.builder().batchSize(Math.min(10_000, (8 << 20) / workload.size())).build();
         AtomicLong count = new AtomicLong();
         connect().getStreamContext(workload.name()).createOrUpdateConsumer(consumer).consume(ahead, message -> {
             received.accept(ByteBuffer.wrap(message.getData()));
