@@ -72,19 +72,19 @@ where
         drawn.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
     }
     let mut legend = chart.configure_series_labels();
-    Ok(legend.position(SeriesLabelPosition::UpperRight).background_style(WHITE).label_font(LABEL).draw()?)
+    Ok(legend.position(SeriesLabelPosition::UpperLeft).background_style(WHITE).label_font(LABEL).draw()?)
 }
 
 fn latency(area: &Area, series: &[Series]) -> anyhow::Result<()> {
     let values = || series.iter().flat_map(|(_, points)| points).map(|point| point.1);
-    let range = values().fold(f64::MAX, f64::min) * 0.8..most(values()) * 1.25;
+    // The room above is for the legend.
+    let range = values().fold(f64::MAX, f64::min) * 0.8..most(values()) * 4.0;
     let mut chart = ChartBuilder::on(area)
         .caption("Latency in µs, by percentile", TITLE)
         .margin(16)
         .x_label_area_size(28)
         .y_label_area_size(70)
-        // The room on the right is for the legend.
-        .build_cartesian_2d(0.0..PERCENTILES.len() as f64 + 0.5, range.log_scale())?;
+        .build_cartesian_2d(0.0..PERCENTILES.len() as f64 - 0.9, range.log_scale())?;
     let percentile = |x: &f64| PERCENTILES.get(*x as usize).filter(|_| x.fract() == 0.0).map_or("", |p| p.1).into();
     let mut mesh = chart.configure_mesh();
     mesh.disable_x_mesh().max_light_lines(0).x_label_formatter(&percentile).y_label_formatter(&|y| format!("{y:.0}"));

@@ -28,7 +28,7 @@ pub struct Args {
     /// The port for Pulsar clients; 0 picks a free one [default: 6650]
     #[arg(long)]
     port: Option<u16>,
-    /// The port for the admin API; 0 picks a free one [default: 8080]
+    /// The port for the admin API and the web console; 0 picks a free one [default: 8080]
     #[arg(long, value_name = "PORT")]
     http_port: Option<u16>,
     /// The host that lookups send clients to [default: the one that they came by]
@@ -103,6 +103,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         return super::output::json(&config.describe());
     }
 
+    super::memory::keep_returning()?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     config.threads.into_iter().for_each(|threads| _ = runtime.worker_threads(threads));
     let runtime = runtime.thread_name("worker").enable_all().build()?;
