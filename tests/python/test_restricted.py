@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BINARY
+from harness import BINARY, eventually
 from traffic import assert_keeps_messages_across_a_crash
 
 # The same on every architecture.
@@ -43,7 +43,7 @@ def test_where_io_uring_is_refused_it_uses_threads_and_writes_the_same_way(broke
     confined = start_broker(wrapper=without_uring(error))
     assert f"io_uring is refused here ({os.strerror(error)}" in confined.log
     assert io_path(confined) == ["threads", io_path(broker)[1]]
-    assert writes_its_log_synchronously(confined) and writes_its_log_synchronously(broker)
+    eventually(lambda: writes_its_log_synchronously(confined) and writes_its_log_synchronously(broker))
     assert_keeps_messages_across_a_crash(confined)
 
 

@@ -65,7 +65,8 @@ def test_reader_keeps_its_place_across_an_unload_and_leaves_no_subscription(brok
     reader = client.create_reader("t", MessageId.earliest, receiver_queue_size=1)
     first = [reader.read_next(15_000) for _ in range(3)]
     broker.call("PUT", f"{TOPICS}/t/unload")
-    assert texts(first + read_all(reader)) == numbers(10)
+    assert texts(first + [reader.read_next(15_000) for _ in range(7)]) == numbers(10)
+    assert not reader.has_message_available()
     before = broker.call("GET", f"{TOPICS}/t/subscriptions")
     reader.close()
     assert len(broker.call("GET", f"{TOPICS}/t/subscriptions")) == len(before) - 1
