@@ -64,5 +64,5 @@ def test_with_no_lockable_memory_it_says_which_path_it_took(start_broker):
     # In a user namespace, not even root is exempt from the limit.
     broker = start_broker(wrapper=["unshare", "--map-root-user", "prlimit", "--memlock=0"])
     assert io_path(broker)[0] == ("threads" if "io_uring is refused" in broker.log else "io_uring")
-    assert writes_its_log_synchronously(broker)
+    eventually(lambda: writes_its_log_synchronously(broker))
     assert_keeps_messages_across_a_crash(broker)

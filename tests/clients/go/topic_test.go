@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -86,7 +87,8 @@ func TestTermination(t *testing.T) {
 	last := must(s.admin.Topics().Terminate(s.adminTopic()))(s)
 	s.Equal(sent.EntryID(), last.EntryID)
 	_, err := producer.Send(s.context(), keyed("", "late"))
-	s.ErrorIs(err, pulsar.ErrTopicTerminated)
+	// The client closes the producer when it learns of the end, which may be before this send.
+	s.True(errors.Is(err, pulsar.ErrTopicTerminated) || errors.Is(err, pulsar.ErrProducerClosed), "%v", err)
 	_, err = s.client.CreateProducer(pulsar.ProducerOptions{Topic: s.topic})
 	s.ErrorContains(err, "TopicTerminated")
 
