@@ -30,16 +30,19 @@ class System:
     driver: Callable[[Server], Driver]
     # A second client, which runs the headline workload alone, and its title.
     second: tuple[str, Callable[[Server], Driver]] | None = None
+    # Of two ways to run the same server, only the faster gets the minute of load.
+    is_sustained: bool = True
 
 
 PULSAR, KAFKA, NATS = (partial(JavaDriver, client=client) for client in ("pulsar", "kafka", "nats"))
+KAFKA_TOOLS = ("perf tools", KafkaToolsDriver)
 SYSTEMS = [
     System("Ebbline", servers.ebbline, NativeDriver),
-    System("Ebbline, Java client", servers.ebbline, PULSAR),
+    System("Ebbline, Java client", servers.ebbline, PULSAR, is_sustained=False),
     System("Pulsar", servers.pulsar, PULSAR, ("our client", NativeDriver)),
-    System("Kafka, flush", partial(servers.kafka, syncs=True), KAFKA, ("perf tools", KafkaToolsDriver)),
-    System("Kafka, no fsync", partial(servers.kafka, syncs=False), KAFKA, ("perf tools", KafkaToolsDriver)),
-    System("NATS, sync always", partial(servers.nats, syncs=True), NATS),
+    System("Kafka, flush", partial(servers.kafka, syncs=True), KAFKA, KAFKA_TOOLS, is_sustained=False),
+    System("Kafka, no fsync", partial(servers.kafka, syncs=False), KAFKA, KAFKA_TOOLS),
+    System("NATS, sync always", partial(servers.nats, syncs=True), NATS, is_sustained=False),
     System("NATS, default", partial(servers.nats, syncs=False), NATS),
 ]
 
@@ -79,17 +82,25 @@ def compare_engines(scratch: Path, seconds: float, results: Results) -> None:
         note(results, tables.ENGINES, "BookKeeper", {"mibPerSecond": float(report.splitlines()[-1])})
 
 
-def compare(systems: Sequence[System], scratch: Path, rounds: int, seconds: float, results: Results) -> None:
+def compare(systems: Sequence[System], scratch: Path, rounds: int, seconds: float, results: Results) -> list[str]:
+    """Returns who failed. The first round finds the rate for latency; a last, shorter one has the sustained load."""
+    failures: list[str] = []
     latency: list[Workload] = []
     for number in range(rounds + 1):
         is_last = number == rounds
-        if not is_last:
-            compare_engines(scratch, seconds, results)
+        compare_engines(scratch, seconds, results)
         for system in systems[::-1] if number % 2 else systems:
-            take_turn(system, scratch, latency + ([SUSTAINED] if is_last else AT_FULL_SPEED), seconds, results)
+            plan = [HEADLINE, *[SUSTAINED] * system.is_sustained] if is_last else AT_FULL_SPEED
+            try:
+                take_turn(system, scratch, latency + plan, seconds, results)
+            except (RuntimeError, subprocess.CalledProcessError) as failure:
+                # The other systems' runs are worth finishing.
+                failures.append(system.name)
+                print(f"{system.name} failed: {failure}", file=sys.stderr)
         if not latency:
             peaks = (tables.median(runs, "messagesPerSecond") for runs in results[UNBATCHED.title].values())
             latency = [replace(UNBATCHED, title=LATENCY_TITLE, rate=int(min(peaks) / 2))]
+    return failures
 
 
 def main() -> None:
@@ -97,7 +108,7 @@ def main() -> None:
     parser.add_argument(
         "--dir", type=Path, default=Path(), help="on the disk to measure; a new directory is made in it"
     )
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N", help="default: 3")
+    parser.add_argument("--rounds", type=int, default=2, choices=range(1, 100), metavar="N", help="default: 2")
     parser.add_argument("--seconds", type=float, default=3, metavar="S", help="how long a run measures; default: 3")
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help="the systems whose names start so")
     arguments = parser.parse_args()
@@ -114,13 +125,15 @@ def main() -> None:
     output = Path(tempfile.mkdtemp(prefix="results-", dir=servers.INSTALLED))
     try:
         with tempfile.TemporaryDirectory(prefix="ebbline-compare-", dir=arguments.dir.resolve()) as scratch:
-            compare(systems, Path(scratch), arguments.rounds, arguments.seconds, results)
+            failures = compare(systems, Path(scratch), arguments.rounds, arguments.seconds, results)
     finally:
         (output / "runs.json").write_text(json.dumps(results))
         print(f"every run is in {output}", file=sys.stderr)
     print(tables.report(results))
     (output / "headline.json").write_text(json.dumps(tables.headline(results)))
     bench("plot", output / "headline.json", f"--dir={output}", f"--plots={output / 'plots'}")
+    if failures:
+        sys.exit(f"runs are missing for: {'; '.join(failures)}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from workloads import Workload
 
 Figures = dict[str, Any]
 WARM_UP_SECONDS = 1
-TOOL_MESSAGES = 1_000_000
+TOOL_MESSAGES = 800_000
 
 
 class Driver(Protocol):

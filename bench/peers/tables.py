@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Sequence
 
 from drivers import Figures
-from workloads import HEADLINE, LATENCY_TITLE, SUSTAINED
+from workloads import HEADLINE, LATENCY_TITLE, SUSTAINED, UNBATCHED
 
 # Every run, by workload and then by system.
 Results = dict[str, dict[str, list[Figures]]]
@@ -36,9 +36,13 @@ def by_system(title: str, runs: dict[str, list[Figures]], columns: dict[str, str
 
 
 def by_workload(results: Results, unit: str, cell: Callable[[list[Figures]], str]) -> str:
-    systems = list(results[SUSTAINED.title])
-    titles = [title for title in results if title not in (ENGINES, LATENCY_TITLE)]
-    return table([unit, *systems], [[title, *(cell(results[title][each]) for each in systems)] for title in titles])
+    systems = list(results[UNBATCHED.title])
+    rows = [
+        [title, *(cell(runs[each]) if each in runs else "failed" for each in systems)]
+        for title, runs in results.items()
+        if title not in (ENGINES, LATENCY_TITLE, SUSTAINED.title)
+    ]
+    return table([unit, *systems], rows)
 
 
 def latencies(results: Results) -> dict[str, list[Figures]]:
@@ -60,7 +64,7 @@ def report(results: Results) -> str:
         by_workload(results, "MiB/s", lambda runs: spread(runs, "mibPerSecond")),
         by_workload(results, "CPU s/GiB", lambda runs: number(median(runs, "brokerCpuSecondsPerGib"))),
         by_system(f"µs at {rate:,.0f} messages/s", latencies(results), {name: name for name in PERCENTILES}),
-        by_system(SUSTAINED.title, results[SUSTAINED.title], costs | {"disk at the end, MiB": "diskMib"}),
+        by_system(SUSTAINED.title, results.get(SUSTAINED.title, {}), costs | {"disk at the end, MiB": "diskMib"}),
     ]
     return "\n\n".join(tables)
 

@@ -14,7 +14,7 @@ class Workload:
     subscriptions: int = 1
     # Messages offered a second; 0 is full speed.
     rate: int = 0
-    # If set, this many messages are published first, and only reading them is measured.
+    # If set, up to this many messages are published first, and only reading them is measured.
     backlog: int = 0
     # If set, it replaces the length of a run.
     seconds: float = 0
@@ -24,7 +24,7 @@ HEADLINE = Workload("1 KiB batched")
 PUBLISH_ONLY = Workload("1 KiB batched, publish only", subscriptions=0)
 UNBATCHED = Workload("1 KiB unbatched", batch=1)
 MANY_TOPICS = Workload("1,000 topics", topics=1000)
-CATCH_UP = Workload("catch-up of 512 MiB", backlog=1 << 19)
+CATCH_UP = Workload("catch-up of a cold backlog", backlog=1 << 19)
 SUSTAINED = Workload("a minute of 1 KiB batched", seconds=60)
 LATENCY_TITLE = "1 KiB unbatched at a fixed rate"
 

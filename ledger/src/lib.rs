@@ -45,6 +45,7 @@ pub mod inspect;
 mod layout;
 mod log;
 mod options;
+mod order;
 mod query;
 mod read;
 mod shared;

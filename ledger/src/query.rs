@@ -1,6 +1,5 @@
 //! Questions about live entries that indexes answer without reading a payload.
 
-use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
 
 use roaring::RoaringBitmap;
@@ -158,7 +157,7 @@ impl Shared {
     }
 
     /// Visits each extent that may hold some of `entries`.
-    fn visit_each(
+    pub fn visit_each(
         &self,
         ledger: LedgerId,
         entries: &RoaringBitmap,
@@ -295,45 +294,5 @@ impl Store {
         });
         selected.optimize();
         selected
-    }
-
-    /// The next `limit` live entries of `among` in order of `tag`'s value, then of position, that
-    /// come after `after` in that order. Entries without the tag are left out.
-    ///
-    /// For a [sorted tag](crate::Options::sorted_tags) this costs a binary search in each extent.
-    pub fn ascending<'a>(
-        &self,
-        among: impl IntoIterator<Item = (LedgerId, &'a RoaringBitmap)>,
-        tag: Tag,
-        after: (u64, Position),
-        limit: usize,
-    ) -> Vec<(u64, Position)> {
-        let after = after.max((0, Position { ledger: LedgerId::MAX, entry: EntryId::MAX }));
-        let mut best: BinaryHeap<(u64, Position)> = BinaryHeap::new();
-        let has_tag = |extent: &Extent| extent.tags_used & tag.bit() != 0;
-        for (ledger, entries) in among {
-            self.shared().visit_each(ledger, entries, has_tag, |visit| {
-                let Some(table) = visit.table.filter(|_| has_tag(visit.extent)) else { return };
-                let sorted = table.ranked(tag, 0).is_some();
-                let key = |rank: usize| {
-                    let row = table.ranked(tag, rank).unwrap_or(rank);
-                    (table.tag(row, tag), Position { ledger, entry: table.entry(row) })
-                };
-                let start = if sorted { partition_point(table.len(), |rank| key(rank) <= after) } else { 0 };
-                for key in (start..table.len()).map(key) {
-                    if best.len() >= limit && best.peek().is_none_or(|worst| key > *worst) {
-                        if sorted {
-                            break;
-                        }
-                    } else if key > after && entries.contains(key.1.entry) && visit.extent.is_live(key.1.entry) {
-                        if best.len() >= limit {
-                            best.pop();
-                        }
-                        best.push(key);
-                    }
-                }
-            });
-        }
-        best.into_sorted_vec()
     }
 }

@@ -139,19 +139,21 @@ impl DueQueue {
         }
     }
 
-    /// Brings the soonest member into memory, and as many as fit of those due by `wall`.
-    pub fn fill(&mut self, times: &DueTimes, wall: u64) {
+    /// Brings the soonest member into memory, and more if the head ends before `wall`: a page at
+    /// most, since the topic is locked meanwhile.
+    pub fn fill(&mut self, times: &DueTimes, mut wall: u64) {
         loop {
             while self.head.first().is_some_and(|first| !self.members.contains(first.1)) {
                 self.head.pop_first();
             }
-            let has_enough = !self.head.is_empty() && (self.horizon.0 > wall || self.head.len() + PAGE > HEAD_MAX);
+            let has_enough = !self.head.is_empty() && (self.horizon.0 >= wall || self.head.len() + PAGE > HEAD_MAX);
             if has_enough || self.horizon == END {
                 return;
             }
             let page = times.page(&self.members, self.horizon, PAGE);
             self.horizon = page.get(PAGE - 1).copied().unwrap_or(END);
             self.head.extend(page);
+            wall = 0;
         }
     }
 

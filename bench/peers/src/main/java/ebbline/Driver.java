@@ -13,6 +13,8 @@ import java.util.Map;
  * {@code closed}. So its caller can meter the broker over the same time.
  */
 final class Driver {
+    /** A slow broker gets a shorter backlog. */
+    private static final double PREPARATION_SECONDS = 8;
     private static final Gson JSON = new Gson();
     private static final BufferedReader INPUT =
         new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
@@ -32,11 +34,11 @@ final class Driver {
     private static void measure(Workload workload, Load load) throws Exception {
         long messages = 0;
         if (workload.backlog() > 0) {
-            messages = load.publish(Double.POSITIVE_INFINITY, workload.backlog());
+            messages = load.publish(PREPARATION_SECONDS, workload.backlog());
         } else {
             load.startConsumers();
             // Every topic has had a message before the clock starts.
-            load.publish(Double.POSITIVE_INFINITY, (long) workload.batch() * workload.topics());
+            load.publish(PREPARATION_SECONDS, (long) workload.batch() * workload.topics());
             load.publish(workload.warmUp(), Long.MAX_VALUE);
         }
         System.out.println("ready");
