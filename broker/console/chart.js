@@ -5,7 +5,7 @@ import { card, el, show } from "./dom.js";
 const WINDOW_MS = 180_000;
 /** A click also refreshes the page, and a rate over the moment since would be noise. */
 const RATE_SPAN_MS = 1000;
-const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [560, 150, 72, 8, 130];
+const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [560, 152, 92, 10, 130];
 
 /** @param {string} tag @param {Record<string, string | number>} attributes */
 function svg(tag, attributes, text = "") {

@@ -2,7 +2,7 @@
 
 import { call, get } from "./api.js";
 import { actions, ask, button, card, destructive, el, faint, field, show, table } from "./dom.js";
-import { bytes, count, period } from "./format.js";
+import { bytes, counted, period } from "./format.js";
 
 /**
  * `start` gives a field its type: a number, a flag, text, or a list of choices. `key` is absent if the field is
@@ -72,7 +72,7 @@ const POLICIES = {
     title: "Dead letters",
     isOwn: true,
     describe: ({ maxRedeliverCount, enabled, topic }) =>
-      `after ${count(maxRedeliverCount)} redeliveries, ${enabled ? `to ${topic ?? "its own -DLQ topic"}` : "dropped"}`,
+      `after ${counted(maxRedeliverCount + 1, "failure")}, ${enabled ? `to ${topic ?? "its own -DLQ topic"}` : "dropped"}`,
     fields: [
       { key: "maxRedeliverCount", label: "Redeliveries", start: 5 },
       { key: "enabled", label: "Keep them (or else drop them)", start: true },

@@ -39,6 +39,9 @@ pub enum Error {
     /// Another process has the directory open for writing.
     #[error("another process is using it")]
     Locked,
+    /// The file is a backup, which only a [`BackupReader`](crate::BackupReader) reads.
+    #[error("this is a backup; restore it to see what it holds")]
+    IsBackup,
     /// The store cannot tell what it holds. [`Access::Salvage`](crate::Access) opens what is left.
     #[error("damage in {0}")]
     Damaged(Damage),

@@ -88,6 +88,9 @@ pub fn read_lone_file(path: &Path) -> Result<LoneFile, Error> {
     let header = read_start(path, HEADER_BYTES as u64)?;
     let file = FileName::parse(&name).or_else(|| FileName::by_magic(&header));
     let file = file.ok_or_else(|| Damage::new(&name, 0, "this is not a file of a data directory"))?;
+    if file == FileName::Backup {
+        return Err(Error::IsBackup);
+    }
     let (header, mut lone) = (Header::decode(file, &header)?, LoneFile::default());
     let bytes = Bytes::from(read_start(path, 1 << 30)?);
     match file {

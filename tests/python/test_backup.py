@@ -155,6 +155,10 @@ def test_nothing_that_exists_is_overwritten(broker, backup):
     assert numbers(exactly(subscribe(broker.client(), "t"), 30)) == [*range(30)]
 
 
+def test_dump_knows_a_backup_when_it_sees_one(broker, backup):
+    assert "this is a backup" in failure(broker, "dump", backup)
+
+
 def test_a_backup_that_fails_leaves_no_file(broker, backup):
     assert "cannot write in" in failure(broker, "backup", backup.parent / "missing/new")
     [segment] = [path for path in broker.data_dir.iterdir() if b"15".ljust(KIB) in path.read_bytes()]

@@ -335,7 +335,7 @@ def test_absurd_times_overflow_nothing(broker):
     for due in far:
         box.send("far", deliver_at=due, properties={"ebbline-ttl-ms": str(2**63 - 1)})
     for due in (-1, -(2**63), 0):
-        broker.cli("produce", "orders", "-m", "now", f"--deliver-at={due}")
+        assert "has passed" in broker.cli("produce", "orders", "-m", "now", f"--deliver-at={due}").stderr
     broker.crash()
     assert texts(receive(box.subscribe(), 3)) == ["now"] * 3
     assert [message["deliverAt"] for message in scheduled(broker)["messages"]] == far

@@ -123,6 +123,17 @@ def test_the_command_line_checks_the_broker_against_its_ca(secure, tmp_path):
             assert result.returncode == 1 and re.search(why, line)
 
 
+@pytest.mark.parametrize("is_ca", ["FALSE", "TRUE"])
+def test_a_self_signed_certificate_works_unless_it_is_a_cas(start_broker, tmp_path, is_ca):
+    command = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=localhost -keyout broker.key -out broker.crt"
+    command += f" -addext basicConstraints=CA:{is_ca} -addext subjectAltName=DNS:localhost,IP:127.0.0.1"
+    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    secure = Secure(start_broker, tmp_path)
+    for arguments in [["produce", "t", "-m", "x"], ["why"]]:
+        result = secure.cli(*arguments, ca="broker.crt", check=False)
+        assert (result.returncode, "CA:FALSE" in result.stderr) == ((1, True) if is_ca == "TRUE" else (0, False))
+
+
 def test_a_plain_or_silent_client_on_a_tls_port_holds_up_nobody(secure):
     with contextlib.ExitStack() as sockets:
         for port in [secure.port, secure.https_port]:

@@ -31,6 +31,7 @@ pub enum Command {
         /// Start after this id
         #[arg(long, value_name = "ID")]
         after: Option<String>,
+        /// Print JSON
         #[arg(long)]
         json: bool,
     },

@@ -41,7 +41,7 @@ struct Cli {
         help_heading = "Broker"
     )]
     url: String,
-    /// The broker's HTTP address, for admin, dlq, scheduled and why
+    /// The broker's HTTP address, for admin, backup, dlq, scheduled and why
     #[arg(
         long,
         global = true,
@@ -171,5 +171,13 @@ struct DeliveryTime {
 impl DeliveryTime {
     fn get(&self) -> Option<i64> {
         self.deliver_at.or_else(|| self.deliver_after.map(|ms| now_ms().saturating_add_unsigned(ms)))
+    }
+
+    /// Seconds typed for milliseconds land in 1970.
+    fn warn_if_past(&self) {
+        if let Some(at) = self.deliver_at.filter(|&at| at < now_ms()) {
+            let time = crate::clock::timestamp(at.max(0) as u64);
+            output::notice(format!("warning: {time} has passed, so there is no delay"));
+        }
     }
 }

@@ -49,6 +49,11 @@ pub fn size(value: &Value) -> String {
     indicatif::BinaryBytes(value.as_u64().unwrap_or(0)).to_string()
 }
 
+/// A count with its noun: `counted(1, "entry", "entries")`.
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
 pub fn time(value: &Value) -> String {
     value.as_u64().map_or("-".into(), crate::clock::timestamp)
 }

@@ -39,6 +39,7 @@ pub struct Args {
     /// How many times to send each
     #[arg(short = 'n', long, alias = "num-produce", default_value_t = 1)]
     count: u64,
+    /// The key, which also picks the partition
     #[arg(short, long)]
     key: Option<String>,
     /// A property; may be repeated
@@ -65,6 +66,7 @@ pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Re
         .chain(files)
         .map(|bytes| bytes.map(Bytes::from))
         .collect::<anyhow::Result<_>>()?;
+    args.time.warn_if_past();
     let mut connection = Connection::connect(url, credentials).await?;
     let largest = payloads.iter().map(Bytes::len).max().unwrap_or(0);
     if largest > connection.message_bytes_max {

@@ -87,5 +87,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     writer.submit();
     store.close().await?;
     let unknown = if survey.store.needs_salvage() { ", and whatever the unreadable writes held" } else { "" };
-    output::line(format!("Repaired: {} entries were given up{unknown}.", size.entries))
+    let given_up = output::counted(size.entries, "entry was", "entries were");
+    output::line(format!("Repaired: {given_up} given up{unknown}."))
 }

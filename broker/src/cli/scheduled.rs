@@ -21,10 +21,12 @@ pub enum Command {
         /// Start after this id
         #[arg(long, value_name = "ID")]
         after: Option<String>,
+        /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Withdraw messages before they are due
+    #[command(override_usage = "ebbline scheduled cancel [OPTIONS] <TOPIC> <ID|--key <KEY>|--all>")]
     Cancel {
         #[command(flatten)]
         which: Which,
@@ -33,6 +35,9 @@ pub enum Command {
         force: bool,
     },
     /// Give messages a new delivery time
+    #[command(
+        override_usage = "ebbline scheduled reschedule <TOPIC> <ID|--key <KEY>|--all> <--deliver-after <TIME>|--deliver-at <WHEN>>"
+    )]
     Reschedule {
         #[command(flatten)]
         which: Which,
@@ -114,6 +119,7 @@ pub fn run(client: &AdminClient, command: Command) -> anyhow::Result<()> {
             report(&client.call("DELETE", &which.path(), &Value::Null)?, "cancelled")
         }
         Command::Reschedule { which, time } => {
+            time.warn_if_past();
             let time = time.get().context("say when, with --deliver-after or --deliver-at")?;
             report(&client.call("PUT", &which.path(), &json!({ "deliverAt": time }))?, "rescheduled")
         }

@@ -9,6 +9,7 @@ use crate::name::TopicName;
 pub struct Args {
     /// Without one: free space, and the topics that take most
     topic: Option<TopicName>,
+    /// Print JSON
     #[arg(long)]
     json: bool,
 }
@@ -42,11 +43,11 @@ pub fn run(client: &AdminClient, args: Args) -> anyhow::Result<()> {
     output::line(format!("{} holds {}", output::printable(&topic.to_string()), size(&report["diskBytes"])))?;
     for holder in items(&report["heldBy"]) {
         output::line(format!(
-            "\n{} ({}): {} in {} messages. To free them:",
+            "\n{} ({}): {} in {}. To free them:",
             cell(&holder["kind"]),
             cell(&holder["name"]),
             size(&holder["bytes"]),
-            holder["messages"]
+            output::counted(holder["messages"].as_u64().unwrap_or(0), "message", "messages")
         ))?;
         output::line(format!("  {}", cell(&holder["remedy"])))?;
     }

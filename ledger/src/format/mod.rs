@@ -45,7 +45,7 @@ impl FileName {
     /// The kind of a file that has lost its name.
     pub fn by_magic(bytes: &[u8]) -> Option<FileName> {
         use FileName::*;
-        [Manifest, Log(0), Cold(0), Index(0)].into_iter().find(|file| bytes.starts_with(file.magic()))
+        [Manifest, Log(0), Cold(0), Index(0), Backup].into_iter().find(|file| bytes.starts_with(file.magic()))
     }
 
     pub fn segment(self) -> Option<SegmentId> {

@@ -77,7 +77,7 @@ macro_rules! verbs {
                 $set { name: L, $($(#[$flag])* $field: $type),* },
                 #[command(about = concat!("Show ", $what))]
                 $get(Get<L>),
-                #[command(about = concat!("Remove ", $what))]
+                #[command(about = concat!("Remove the policy on ", $what))]
                 $remove { name: L },
             )*
             /// Set a limit on the largest backlog, by size or by age

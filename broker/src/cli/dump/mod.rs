@@ -31,6 +31,7 @@ pub struct Args {
     /// Show at most this many entries; 0 for all
     #[arg(long, default_value_t = 1000)]
     limit: usize,
+    /// Print JSON
     #[arg(long)]
     json: bool,
     /// Read every live entry, and fail if any is damaged

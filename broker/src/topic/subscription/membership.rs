@@ -42,7 +42,7 @@ impl Subscription {
         let (name, connected) = (&self.name, self.dispatcher.as_ref().map(|dispatcher| dispatcher.kind));
         if let Some(fixed) = self.record.kind.filter(|&fixed| fixed != kind) {
             return Err(Refusal::invalid(format!(
-                "subscription {name:?} was created as {fixed}, so it cannot have a {kind} consumer"
+                "subscription {name:?} was created as {fixed}, so its consumers cannot be {kind}"
             )));
         }
         match connected {
