@@ -26,6 +26,9 @@ pub struct Args {
     /// How much is published before one message in 100 is left; the flows publish eight times this
     #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = clap::value_parser!(u64).range(1..=1 << 16))]
     size: u64,
+    /// Leave out the two flows
+    #[arg(long)]
+    only_survivors: bool,
 }
 
 /// Seconds, MiB on disk and MiB live, over time.
@@ -131,7 +134,8 @@ async fn flow(broker: &Broker, count: u64, retains: bool) -> anyhow::Result<Valu
 
 pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
     let (count, mut results) = ((args.size << 20) / MESSAGE_BYTES, json!({}));
-    for name in ["oneInAHundredSurvives", "steady", "oneTopicInTenRetained"] {
+    let flows: &[&str] = if args.only_survivors { &[] } else { &["steady", "oneTopicInTenRetained"] };
+    for &name in ["oneInAHundredSurvives"].iter().chain(flows) {
         let data = tempfile::tempdir_in(dir)?;
         let broker = Broker::start(data.path(), &[])?;
         results[name] = match name {
