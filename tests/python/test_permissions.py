@@ -199,7 +199,7 @@ def test_a_dead_letter_policy_cannot_point_where_its_author_may_not_produce(root
     assert boss.status("PUT", f"{ACME_OWN}/t/subscriptions/public/dead-letter-policy", disguised) >= 400
     root.call("POST", "/admin/v2/tenants/public", {"adminRoles": ["boss"]})
     bury_for_acme(boss, topic="public/default/x")
-    assert root.stats("x")["deadLettersHeld"] == 1
+    eventually(lambda: root.stats("x")["deadLettersHeld"] == 1)
 
 
 def test_a_grant_to_produce_does_not_let_dead_letters_switch_off_the_ttl_of_a_topic(root, grant, boss):

@@ -66,7 +66,10 @@ def by_dead_letter(broker, client):
     for message in receive(consumer, 3):
         consumer.negative_acknowledge(message)
     eventually(lambda: backlog(broker, quote(TOPIC), SUBSCRIPTION) == 0)
-    return f"{TOPIC}-{SUBSCRIPTION}-DLQ"
+    # Letters show in their topic only once the move is durable.
+    letters = f"{TOPIC}-{SUBSCRIPTION}-DLQ"
+    eventually(lambda: broker.stats(quote(letters))["deadLettersHeld"] == 3)
+    return letters
 
 
 def run_remedies(broker, topic):
