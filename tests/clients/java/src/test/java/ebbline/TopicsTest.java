@@ -116,6 +116,8 @@ class TopicsTest extends Scenario {
         assertThrows(PulsarClientException.TopicDoesNotExistException.class, producer()::create);
         admin.namespaces().setAutoTopicCreation(namespace, AutoTopicCreationOverride.builder()
             .allowAutoTopicCreation(true).topicType("partitioned").defaultNumPartitions(3).build());
+        // A client shares its lookups in flight, and may answer the next with the refusal of the last.
+        reconnect(clientOf(URL));
         assertEquals(3, producer().create().getNumOfPartitions());
         admin.namespaces().setAutoSubscriptionCreation(namespace,
             AutoSubscriptionCreationOverride.builder().allowAutoSubscriptionCreation(false).build());
