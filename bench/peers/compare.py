@@ -20,7 +20,9 @@ from servers import Launch, Server, Site
 from tables import Results
 from workloads import AT_FULL_SPEED, HEADLINE, LATENCY_TITLE, SUSTAINED, UNBATCHED, Workload
 
-JVM_WARM_UP_SECONDS = 5
+WARM_UP_SECONDS = 5
+# Long enough that one stall does not decide the 99th percentile.
+LATENCY_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,9 @@ def take_turn(system: System, scratch: Path, plan: Sequence[Workload], seconds: 
         closing(Server(Path(directory), system.launch)) as server,
         closing(system.driver(server)) as driver,
     ):
-        if isinstance(driver, JavaDriver):
-            driver.run(UNBATCHED, JVM_WARM_UP_SECONDS)
-            driver.run(HEADLINE, JVM_WARM_UP_SECONDS)
+        # Not only for a JVM: the drive stalls while it discards the last turn's files.
+        driver.run(UNBATCHED, WARM_UP_SECONDS)
+        driver.run(HEADLINE, WARM_UP_SECONDS)
         for workload in plan:
             # What one run left in the page cache is not written out at the next one's cost.
             os.sync()
@@ -77,7 +79,7 @@ def compare_engines(scratch: Path, seconds: float, results: Results) -> None:
     note(results, tables.ENGINES, "ledger", {"mibPerSecond": paired["engine"]})
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
         settings = Site(Path(directory), 0, 0).settings("bookie.conf")
-        command = servers.java("bookie", "ebbline.BookieLoad", settings, JVM_WARM_UP_SECONDS, seconds)
+        command = servers.java("bookie", "ebbline.BookieLoad", settings, WARM_UP_SECONDS, seconds)
         report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
         note(results, tables.ENGINES, "BookKeeper", {"mibPerSecond": float(report.splitlines()[-1])})
 
@@ -99,7 +101,7 @@ def compare(systems: Sequence[System], scratch: Path, rounds: int, seconds: floa
                 print(f"{system.name} failed: {failure}", file=sys.stderr)
         if not latency:
             peaks = (tables.median(runs, "messagesPerSecond") for runs in results[UNBATCHED.title].values())
-            latency = [replace(UNBATCHED, title=LATENCY_TITLE, rate=int(min(peaks) / 2))]
+            latency = [replace(UNBATCHED, title=LATENCY_TITLE, rate=int(min(peaks) / 2), seconds=LATENCY_SECONDS)]
     return failures
 
 
