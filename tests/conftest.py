@@ -1,7 +1,9 @@
 import shutil
+import struct
+import subprocess
 
 import pytest
-from harness import Broker
+from harness import ROOT, Broker
 
 
 @pytest.fixture
@@ -32,3 +34,41 @@ def broker(start_broker):
 @pytest.fixture
 def client(broker):
     return broker.client()
+
+
+@pytest.fixture
+def stepped(start_broker, tmp_path):
+    """A broker, and a function that sets its wall clock this many seconds off the true one."""
+    library, file = tmp_path / "stepped_clock.so", tmp_path / "step"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/python/stepped_clock.c"], check=True)
+    file.write_bytes(bytes(8))
+
+    def step(seconds):
+        with file.open("r+b") as out:
+            out.write(struct.pack("q", seconds))
+
+    return start_broker(wrapper=("env", f"LD_PRELOAD={library}", f"CLOCK_STEP={file}")), step
+
+
+@pytest.fixture(scope="session")
+def pem(tmp_path_factory):
+    """A directory with a `.crt` and a `.key` for each name below."""
+    directory = tmp_path_factory.mktemp("pem")
+
+    def make(name, subject, signer=None, key="ec -pkeyopt ec_paramgen_curve:prime256v1"):
+        command = f"openssl req -x509 -nodes -days 2 -newkey {key} -subj {subject} -keyout {name}.key -out {name}.crt"
+        if signer:
+            command += f" -CA {signer}.crt -CAkey {signer}.key -addext basicConstraints=CA:FALSE"
+            command += " -addext subjectAltName=IP:127.0.0.1,DNS:localhost"
+        subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
+
+    make("ca", "/CN=ca")
+    make("other-ca", "/CN=other-ca")
+    make("broker", "/CN=localhost", "ca", "rsa:2048")
+    make("admin", "/CN=admin", "ca")
+    make("app", "/O=admin/CN=app", "ca")
+    make("alice", "/DC=com/CN=admin/CN=alice", "ca")
+    make("p521", "/CN=localhost", "ca", "ec -pkeyopt ec_paramgen_curve:secp521r1")
+    make("nameless", "/O=admin", "ca")
+    make("stranger", "/CN=admin", "other-ca")
+    return directory

@@ -66,9 +66,10 @@ export class Topic {
     return `${this.link}&${new URLSearchParams({ subscription: name })}`;
   }
 
-  /** @param {string} name */
+  /** Pulsar's routes decode a subscription's name twice.
+   * @param {string} name */
   pulsarSubscription(name) {
-    return `${this.pulsar}/subscription/${segment(name)}`;
+    return `${this.pulsar}/subscription/${encodeURIComponent(segment(name))}`;
   }
 
   /** @param {string} name */

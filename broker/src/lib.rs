@@ -4,6 +4,7 @@
 //! is a promised Rust API. Modules depend only on those listed before them.
 #![doc(hidden)]
 
+mod avro;
 mod budget;
 pub mod clock;
 mod histogram;
@@ -30,7 +31,7 @@ pub mod broker;
 
 pub mod client;
 pub mod config;
-mod http;
+pub mod http;
 pub mod server;
 
 pub mod cli;

@@ -77,6 +77,12 @@ impl TopicName {
         Ok(TopicName { namespace, persistent, local: local.into() })
     }
 
+    /// Reads a name that the broker wrote, which is always the full one.
+    pub fn from_stored(text: &str) -> Result<TopicName, String> {
+        let name = text.parse::<TopicName>().map_err(|refusal| refusal.reason)?;
+        if name.to_string() == text { Ok(name) } else { Err("it is not the full name of a topic".into()) }
+    }
+
     pub fn domain(&self) -> &'static str {
         if self.persistent { "persistent" } else { "non-persistent" }
     }

@@ -27,6 +27,7 @@ refusals! {
     unauthenticated: Authentication, 401;
     forbidden: Authorization, 403;
     not_found: TopicNotFound, 404;
+    no_partition: TopicNotFound, 412;
     no_subscription: SubscriptionNotFound, 404;
     unsupported: NotAllowed, 405;
     not_acceptable: NotAllowed, 406;

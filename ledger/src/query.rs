@@ -243,6 +243,11 @@ impl Store {
         ledgers
     }
 
+    /// Whose a ledger is, while it has live entries.
+    pub fn ledger_owner(&self, ledger: LedgerId) -> Option<Owner> {
+        self.shared().visit(Position { ledger, entry: 0 }, |_| false, |visit| visit.extent.owner)
+    }
+
     /// The rows of the live ones among `positions`, in the order given. Ascending order is
     /// fastest. The iterator must not itself call the store.
     pub fn rows(&self, positions: impl IntoIterator<Item = Position>) -> Vec<Row> {

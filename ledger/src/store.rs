@@ -122,6 +122,11 @@ impl Store {
         self.shared().next_ledger.fetch_add(1, Relaxed)
     }
 
+    /// The id that the next new ledger gets. No ledger has had it, or a higher one.
+    pub fn next_ledger_id(&self) -> LedgerId {
+        self.shared().next_ledger.load(Relaxed)
+    }
+
     /// Whether the batch is durable, and whatever is submitted now goes to a later segment.
     pub fn has_left_segment_of(&self, ticket: Ticket) -> bool {
         self.shared().durable_in_left_segments.load(Relaxed) >= ticket.0

@@ -139,23 +139,53 @@ def test_the_key_and_tokens_reach_no_log_output_or_data_file(broker, tmp_path):
     assert not any(secret in everything for secret in [SECRET, INLINE.encode(), admin.token.encode()])
 
 
-@pytest.mark.parametrize("place", ["broker.conf", "quoted.toml", "unquoted.toml", "serve", "check", "tokens"])
-def test_a_key_given_inline_as_pulsar_allows_is_refused_without_being_repeated(broker, tmp_path, place):
-    key = f"data:;base64,{INLINE}"
-    serve = ["serve", "--data-dir", tmp_path / "other", "--port", 0, "--http-port", 0]
-    files = {
-        "broker.conf": f"tokenSecretKey={key}",
-        "quoted.toml": f'[auth]\ntoken-secret-key = "{key}"',
-        "unquoted.toml": f"[auth]\ntoken-secret-key = {key}",
-    }
-    (tmp_path / place).write_text(files.get(place, ""))
-    command = {
-        "serve": [*serve, "--token-secret-key", key],
-        "check": [*serve, "--check", "--token-secret-key", key],
-        "tokens": ["tokens", "create", "-k", key, "-s", "admin"],
-    }.get(place, [*serve, "--config", tmp_path / place])
-    result = broker.cli(*command, check=False)
-    assert INLINE not in result.stdout + result.stderr and result.returncode != 0
+@pytest.mark.parametrize(
+    "form", [INLINE, f"data:;base64,{INLINE}", "file:KEY", "file://KEY", "file:./secret.key", "KEY", "secret.key"]
+)
+def test_a_key_works_in_every_form_that_pulsar_takes_and_is_never_shown(start_broker, tmp_path, monkeypatch, form):
+    monkeypatch.chdir(tmp_path)
+    key = form.replace("KEY", str(key_file(tmp_path)))
+    (tmp_path / "broker.conf").write_text(f"authenticationEnabled=true\ntokenSecretKey={key}")
+    broker = start_broker("--config", "broker.conf")
+    made = broker.cli("tokens", "create", "-k", key, "-s", "admin").stdout.strip()
+    assert [Role(broker, "admin", given).status("GET", TOPICS) for given in [made, None, "junk"]] == [200, 200, 401]
+    check = broker.cli("serve", "--check", "--token-secret-key", key)
+    assert INLINE not in check.stdout + check.stderr + broker.log
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("unquoted.toml", f"[auth]\ntoken-secret-key = data:;base64,{INLINE}"),
+        ("broker.conf", f"tokenSecretKey=data:;base64,{INLINE}!"),
+        ("broker.conf", f"tokenSecretKey={INLINE[:20]}"),
+        ("broker.conf", f"brokerServicePort=0\n{INLINE.rstrip('=')}"),
+    ],
+)
+def test_a_key_that_is_mistyped_is_not_repeated(broker, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    result = broker.cli("serve", "--check", "--config", tmp_path / name, check=False)
+    assert result.returncode == 1 and INLINE[:20] not in result.stdout + result.stderr
+
+
+def test_a_missing_file_whose_path_is_valid_base64_does_not_become_the_key(broker, tmp_path):
+    path = "/secrets/pulsar/production/tokens/mysecretkeyone"
+    assert len(base64.b64decode(path, validate=True)) >= 32
+    result = broker.cli("serve", "--data-dir", tmp_path / "other", "--token-secret-key", path, check=False)
+    assert f"cannot read the token key {path}" in result.stderr
+
+
+@pytest.mark.parametrize("text", [INLINE, INLINE + "\n", SECRET[:32].hex()], ids=["base64", "with a newline", "hex"])
+def test_tokens_signed_with_either_reading_of_a_key_file_work(start_broker, tmp_path, text):
+    (tmp_path / "text.key").write_text(text)
+    broker = start_broker("--token-secret-key", tmp_path / "text.key")
+    for secret, status in [(text.encode(), 200), (base64.b64decode(text), 200), (bytes(32), 401)]:
+        assert Role(broker, "admin", token("admin", secret)).status("GET", TOPICS) == status
+
+
+def test_a_time_in_a_token_may_have_a_fraction(broker):
+    for claims, status in [({"exp": 4102444800.5, "nbf": 1.5}, 200), ({"exp": 1.5}, 401), ({"exp": "never"}, 401)]:
+        assert Role(broker, "admin", token("admin", **claims)).status("GET", TOPICS) == status
 
 
 def test_a_missing_or_short_key_stops_the_start(broker, tmp_path):

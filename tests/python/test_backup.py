@@ -1,12 +1,15 @@
 """A backup of a running broker, and the broker that is restored from it."""
 
 import shutil
+import signal
+import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import raw_client as wire
-from harness import eventually, receive, texts
+from harness import BINARY, eventually, receive, texts
 from letterbox import HOUR_MS, Box, now_ms, payloads
 from letterbox import TOPICS as OWN_TOPICS
 from raw_client import RawClient
@@ -166,3 +169,15 @@ def test_a_backup_that_fails_leaves_no_file(broker, backup):
     assert "broke off" in failure(broker, "backup", backup.with_name("new"))
     assert "a backup failed" in broker.log and segment.name in broker.log
     assert list(backup.parent.iterdir()) == [backup]
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda each: each.name)
+def test_an_interrupted_backup_leaves_no_file(tmp_path, interruption):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        process = subprocess.Popen([BINARY, "backup", tmp_path / "backup", "--admin-url", url])
+        with silent.accept()[0]:
+            assert len(list(tmp_path.iterdir())) == 1
+            process.send_signal(interruption)
+            assert process.wait(15) == 128 + interruption
+    assert list(tmp_path.iterdir()) == []

@@ -3,10 +3,7 @@
 import json
 import os
 import random
-import struct
-import subprocess
 from datetime import timedelta
-from pathlib import Path
 
 import pulsar
 import pytest
@@ -343,20 +340,6 @@ def test_absurd_times_overflow_nothing(broker):
     for due in (2**63 - 1, -(2**63)):
         assert broker.call("PUT", f"{TOPICS}/orders/scheduled?all=true", {"deliverAt": due})["rescheduled"] == 2
     box.await_stat("unackedMessages", 5)
-
-
-@pytest.fixture
-def stepped(start_broker, tmp_path):
-    """A broker, and a function that sets its wall clock this many seconds off the true one."""
-    library, file = tmp_path / "stepped_clock.so", tmp_path / "step"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("stepped_clock.c")], check=True)
-    file.write_bytes(bytes(8))
-
-    def step(seconds):
-        with file.open("r+b") as out:
-            out.write(struct.pack("q", seconds))
-
-    return start_broker(wrapper=("env", f"LD_PRELOAD={library}", f"CLOCK_STEP={file}")), step
 
 
 def test_a_step_of_the_clock_either_way_loses_nothing_and_delivers_nothing_early(stepped):

@@ -15,11 +15,27 @@ ACME_OWN = "/ebbline/v1/topics/acme/apps"
 # Any valid token may read these.
 HARMLESS = {f"/admin/v2/{name}" for name in ["brokers/health", "brokers/ready", "brokers/version", "clusters"]}
 LETTERS = "/ebbline/v1/topics/public/default/t/subscriptions/1/dead-letters"
-DISCOVERY = {
-    f"{NAMESPACE}/topics",
-    f"{TOPICS}/t/partitions",
-    "/lookup/v2/topic/persistent/public/default/t",
-    *(f"/admin/v2/schemas/public/default/t/{route}" for route in ["schema", "schema/1", "schemas"]),
+SCHEMAS = "/admin/v2/schemas/public/default/t"
+STATISTICS = ["stats", "internalStats", "partitioned-stats", "partitioned-internalStats"]
+FOR_EITHER_GRANT = {
+    *(("GET", path) for path in [f"{NAMESPACE}/topics", TOPICS, f"{TOPICS}/partitioned"]),
+    *(("GET", f"{TOPICS}/t/{route}") for route in ["partitions", "properties", *STATISTICS]),
+    *(("GET", f"{SCHEMAS}/{route}") for route in ["schema", "schema/1", "schemas"]),
+    ("GET", "/lookup/v2/topic/persistent/public/default/t"),
+    ("POST", f"{SCHEMAS}/version"),
+}
+MOVES = ["skip/1", "skip_all", "expireMessages", "expireMessages/1", "resetcursor", "resetcursor/1"]
+READS = ["subscriptions", "lastMessageId", "messageid/1", "examinemessage", "ledger/1/entry/1"]
+FOR_CONSUMERS = {
+    *(("GET", f"{TOPICS}/t/{route}") for route in [*READS, "subscription/1/position/1", "subscription/1/properties"]),
+    *(("POST", f"{TOPICS}/t/subscription/1/{route}") for route in MOVES),
+    *(("POST", f"{NAMESPACE}/{route}") for route in ["clearBacklog", "clearBacklog/1", "unsubscribe/1"]),
+    ("POST", f"{TOPICS}/t/all_subscription/expireMessages/1"),
+    ("PUT", f"{TOPICS}/t/subscription/1"),
+    ("PUT", f"{TOPICS}/t/subscription/1/properties"),
+    ("DELETE", f"{TOPICS}/t/subscription/1"),
+    ("GET", LETTERS),
+    ("POST", f"{LETTERS}/discard"),
 }
 
 
@@ -84,12 +100,13 @@ def test_the_superusers_are_the_roles_named_and_no_others(broker):
 
 def test_each_route_is_open_to_exactly_the_roles_that_need_it(broker, grant, boss):
     harmless = {("GET", path) for path in HARMLESS}
-    finding = harmless | {("GET", path) for path in DISCOVERY}
-    consuming = finding | {("GET", LETTERS), ("POST", f"{LETTERS}/discard")}
+    producing = harmless | FOR_EITHER_GRANT | {("POST", f"{SCHEMAS}/schema")}
+    consuming = harmless | FOR_EITHER_GRANT | FOR_CONSUMERS
     assert allowed(boss) == harmless, "an admin of another tenant"
-    assert allowed(grant("app", "produce")) == finding
+    assert allowed(grant("app", "functions", "sinks")) == harmless
+    assert allowed(grant("app", "produce")) == producing
     assert allowed(grant("app", "consume")) == consuming
-    assert allowed(grant("app", "produce", "consume")) == consuming | {("POST", f"{LETTERS}/replay")}
+    assert allowed(grant("app", "produce", "consume")) == producing | consuming | {("POST", f"{LETTERS}/replay")}
 
 
 def test_every_command_that_names_a_topic_or_namespace_needs_a_grant(broker, root):
@@ -235,3 +252,13 @@ def test_names_that_hash_alike_do_not_share_dead_letters(root, boss):
     assert boss.call("GET", letters) == {"total": 0, "messages": []}
     assert boss.call("POST", f"{letters}/discard") == {"discarded": 0}
     assert box.total == 1
+
+
+def test_the_grants_in_the_body_of_a_new_namespace_apply(broker, root):
+    body = {"auth_policies": {"namespace_auth": {"app": ["produce", "functions"]}}}
+    root.call("PUT", "/admin/v2/namespaces/public/new", body)
+    assert root.call("GET", "/admin/v2/namespaces/public/new/permissions") == {"app": ["produce", "functions"]}
+    Role(broker, "app").cli("produce", "public/new/t", "-m", "x")
+    narrow = {"auth_policies": {"subscription_auth_roles": {"s": ["app"]}}}
+    status, refusal = root.request("PUT", "/admin/v2/namespaces/public/narrow", narrow)
+    assert status == 405 and "subscription_auth_roles" in refusal["reason"]

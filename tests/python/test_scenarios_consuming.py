@@ -104,9 +104,10 @@ def test_cumulative_ack(client, by_index, first_left):
 def test_negative_ack(client, kind):
     consumer = client.subscribe("t", "s", kind, negative_ack_redelivery_delay_ms=50)
     send(client.create_producer("t"), ["bad"])
+    is_counted = kind in (ConsumerType.Shared, ConsumerType.KeyShared)
     for count in range(3):
         [message] = receive(consumer, 1)
-        assert (message.data(), message.redelivery_count()) == (b"bad", count)
+        assert (message.data(), message.redelivery_count()) == (b"bad", count if is_counted else 0)
         consumer.negative_acknowledge(message)
 
 

@@ -1,84 +1,20 @@
 """TLS on both ports, and client certificates."""
 
 import contextlib
-import http.client
-import json
 import re
 import socket
-import ssl
 import subprocess
 
 import pulsar
 import pytest
 import raw_client as wire
-from harness import QUIET, eventually, receive, texts
+from harness import eventually, receive, texts
 from raw_client import RawClient
 from roles import Role, key_file
+from secure import Secure
 from traffic import MIB, NAMESPACE, TOPICS, subscribe
 
 LOOKUP = "/lookup/v2/topic/persistent/public/default/t"
-
-
-@pytest.fixture(scope="module")
-def pem(tmp_path_factory):
-    """A directory with a `.crt` and a `.key` for each name below."""
-    directory = tmp_path_factory.mktemp("pem")
-
-    def make(name, subject, signer=None, key="ec -pkeyopt ec_paramgen_curve:prime256v1"):
-        command = f"openssl req -x509 -nodes -days 2 -newkey {key} -subj {subject} -keyout {name}.key -out {name}.crt"
-        if signer:
-            command += f" -CA {signer}.crt -CAkey {signer}.key -addext basicConstraints=CA:FALSE"
-            command += " -addext subjectAltName=IP:127.0.0.1,DNS:localhost"
-        subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
-
-    make("ca", "/CN=ca")
-    make("other-ca", "/CN=other-ca")
-    make("broker", "/CN=localhost", "ca", "rsa:2048")
-    make("admin", "/CN=admin", "ca")
-    make("app", "/O=admin/CN=app", "ca")
-    make("nameless", "/O=admin", "ca")
-    make("stranger", "/CN=admin", "other-ca")
-    return directory
-
-
-class Secure:
-    """The TLS ports of a new broker."""
-
-    def __init__(self, start_broker, pem, *flags):
-        files = ["--tls-cert", pem / "broker.crt", "--tls-key", pem / "broker.key"]
-        self.pem, self.broker = pem, start_broker(*files, "--tls-port", "0", "--https-port", "0", *flags)
-        self.url, self.admin_url = re.search(r"TLS on (\S+) and (\S+)", self.broker.log).groups()
-        self.port, self.https_port = (int(url.rsplit(":", 1)[1]) for url in [self.url, self.admin_url])
-
-    def context(self, name=None):
-        context = ssl.create_default_context(cafile=self.pem / "ca.crt")
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if name:
-            context.load_cert_chain(self.pem / f"{name}.crt", self.pem / f"{name}.key")
-        return context
-
-    def request(self, name, method, path, body=None, headers=None):
-        connection = http.client.HTTPSConnection("127.0.0.1", self.https_port, timeout=15, context=self.context(name))
-        with contextlib.closing(connection):
-            connection.request(method, path, body and json.dumps(body), headers or {})
-            response = connection.getresponse()
-            return response.status, json.loads(response.read() or "null")
-
-    def client(self, name=None, url=None):
-        files = [str(self.pem / f"{name}.{kind}") for kind in ["crt", "key"]]
-        client = pulsar.Client(
-            url or self.url,
-            authentication=name and pulsar.AuthenticationTLS(*files),
-            tls_trust_certs_file_path=str(self.pem / "ca.crt"),
-            operation_timeout_seconds=5,
-            logger=QUIET,
-        )
-        self.broker.clients.append(client)
-        return client
-
-    def cli(self, *arguments, ca="ca.crt", **options):
-        trust = ["--tls-ca", self.pem / ca] if ca else []
-        return self.broker.cli(*arguments, "--url", self.url, "--admin-url", self.admin_url, *trust, **options)
 
 
 @pytest.fixture
@@ -187,6 +123,8 @@ def test_bad_files_stop_the_start_with_one_line_that_quotes_no_key(broker, pem, 
         ({"cert": "broker.crt", "key": "cut.key"}, "cut.key"),
         ({"cert": "cut.crt", "key": "broker.key"}, "cut.crt"),
         ({"cert": "broker.crt", "key": "broker.key", "client-ca": "ca.key"}, "ca.key"),
+        ({"cert": "p521.crt", "key": "p521.key"}, "P-521 key, which is not supported; reissue"),
+        ({"cert": "broker.crt", "key": "broker.key", "client-ca": "p521.crt"}, "P-521"),
         ({"cert": "broker.crt"}, "both a certificate and its key"),
         ({"client-ca": "ca.crt"}, "both a certificate and its key"),
         ({"cert": "one-line.key", "key": "broker.key"}, "one-line.key"),
@@ -198,3 +136,32 @@ def test_bad_files_stop_the_start_with_one_line_that_quotes_no_key(broker, pem, 
         assert result.returncode == 1 and named in line and key.splitlines()[3] not in line
         assert not re.search(r"\[\d+, \d+, ", line), "the file's bytes are quoted as numbers"
     assert not (tmp_path / "other").exists()
+
+
+def test_of_several_common_names_the_most_specific_is_the_role(mutual):
+    status, refusal = mutual.request("alice", "GET", TOPICS)
+    assert status == 403 and '"alice"' in refusal["reason"]
+
+
+def test_a_v1_certificate_works_for_the_broker_and_a_clients_is_explained(start_broker, pem, tmp_path):
+    for name in ["ca.crt", "broker.key", "admin.key"]:
+        (tmp_path / name).write_bytes((pem / name).read_bytes())
+    for name, common_name in [("broker", "localhost"), ("admin", "admin")]:
+        request = f"openssl req -new -key {name}.key -subj /CN={common_name}"
+        sign = f"openssl x509 -req -CA ca.crt -CAkey {pem}/ca.key -set_serial 1 -out {name}.crt"
+        subprocess.run(f"{request} | {sign}", shell=True, cwd=tmp_path, check=True, capture_output=True)
+    text = subprocess.run("openssl x509 -text -in admin.crt".split(), cwd=tmp_path, capture_output=True, text=True)
+    if "Version: 1" not in text.stdout:
+        pytest.skip("this OpenSSL makes only v3 certificates")
+    secure = Secure(start_broker, tmp_path, "--tls-client-ca", tmp_path / "ca.crt")
+
+    def greet(name):
+        with secure.context(name).wrap_socket(socket.socket(), server_hostname="localhost") as connection:
+            connection.connect(("127.0.0.1", secure.https_port))
+            connection.sendall(b"GET /admin/v2/brokers/health HTTP/1.0\r\n\r\n")
+            return connection.recv(100)
+
+    assert b"200 OK" in greet(None)
+    with pytest.raises(OSError):
+        greet("admin")
+    eventually(lambda: "X.509 v1: reissue it" in secure.broker.log)

@@ -39,8 +39,8 @@ async fn perform(broker: Arc<Broker>, handle: Arc<TopicHandle>, chore: Chore) {
             handle.with(|topic| topic.finish_replaying(&subscription, done));
         }
         Chore::Compact => {
-            let (input, horizon) = handle.peek(|topic| topic.compaction_input());
-            let outcome = compactor::find_superseded(broker.store(), &input, horizon).await;
+            let input = handle.peek(|topic| topic.compaction_input());
+            let outcome = compactor::find_superseded(broker.store(), &input).await;
             handle.with(|topic| topic.finish_compaction(outcome));
         }
     }

@@ -1,6 +1,5 @@
 //! The broker: every topic, the names and policies above them, and the work that spans topics.
 
-mod avro;
 mod chores;
 mod compactor;
 mod dead_letters;
@@ -24,7 +23,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::clock::Clock;
 use crate::name::TopicName;
-use crate::policy::Policies;
+use crate::policy::{Policies, Restrictions};
 use crate::refusal::Result;
 use crate::storage::Inventory;
 use crate::storage::catalogue::Catalogue;
@@ -32,11 +31,11 @@ use crate::storage::writer::Writer;
 use crate::topic::{Services, Settings, SubscriptionRecord, TopicHandle, TopicRecord};
 pub use namespaces::{CLUSTER, NamespaceRecord, TenantRecord};
 pub use orphans::{adopt_orphans, orphan_name};
-pub use permissions::{ANY_ACTION, Action};
+pub use permissions::{ANY_ACTION, Action, Grant};
 pub use policies::Scope;
 pub use replay::{Letter, LetterFilter};
 pub use schemas::{SchemaRecord, version_bytes};
-pub use topics::PartitionedRecord;
+pub use topics::{PartitionedRecord, check_partitioned_name};
 
 const TOPICS_RECOVERED_AT_ONCE: usize = 64;
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(250);
@@ -47,7 +46,7 @@ pub enum OpenError {
     Store(#[from] ledger::Error),
     #[error("the catalogue of topics may have lost changes to damage in {0}")]
     Catalogue(Damage),
-    #[error("a later release wrote the catalogue's record {0}")]
+    #[error("a later release may have written the catalogue, since this one cannot read its record {0}")]
     Record(String),
 }
 
@@ -77,8 +76,15 @@ impl Broker {
         if let Some(damage) = damage {
             return Err(OpenError::Catalogue(damage));
         }
-        let checks =
-            [Catalogue::check::<TopicRecord>, Catalogue::check::<SubscriptionRecord>, Catalogue::check::<Policies>];
+        let checks = [
+            Catalogue::check::<TenantRecord>,
+            Catalogue::check::<NamespaceRecord>,
+            Catalogue::check::<PartitionedRecord>,
+            Catalogue::check::<TopicRecord>,
+            Catalogue::check::<SubscriptionRecord>,
+            Catalogue::check::<Policies>,
+            Catalogue::check::<SchemaRecord>,
+        ];
         checks.iter().try_for_each(|check| check(&catalogue)).map_err(OpenError::Record)?;
         let (services, chores) = Services::new(store, clock, catalogue, settings);
         let (topics, letter_topics, structure, topic_changes) = Default::default();
@@ -97,12 +103,11 @@ impl Broker {
             services.catalogue.copy();
         }
 
-        let records = services
-            .catalogue
-            .list::<TopicRecord>("")
-            .into_iter()
-            .filter_map(|(name, record)| Some((name.parse::<TopicName>().ok()?, record)));
-        let recoveries = records.map(|(name, record)| {
+        let mut records = Vec::new();
+        for (name, record) in services.catalogue.list::<TopicRecord>("") {
+            records.push((TopicName::from_stored(&name).map_err(OpenError::Record)?, record));
+        }
+        let recoveries = records.into_iter().map(|(name, record)| {
             let (policy, entries) =
                 (broker.topic_policy(&name, dead_letters::is_exempt(&name, &record)), inventory.claim_topic(record.id));
             TopicHandle::recover(services, name, record, policy, entries)
@@ -128,6 +133,10 @@ impl Broker {
         &self.services.store
     }
 
+    pub fn restrictions(&self) -> &Restrictions {
+        &self.services.settings.restrictions
+    }
+
     fn catalogue(&self) -> &Catalogue {
         &self.services.catalogue
     }
@@ -135,6 +144,11 @@ impl Broker {
     /// Waits until every change made so far is durable.
     pub async fn sync(&self) -> Result<()> {
         Ok(self.store().durable(self.store().last_ticket()).await?)
+    }
+
+    /// Waits until what the catalogue says now is durable.
+    pub async fn sync_catalogue(&self) -> Result<()> {
+        Ok(self.store().durable(self.catalogue().last_change()).await?)
     }
 
     /// Saves every cursor and closes the store. No consumer is charged for what it holds.

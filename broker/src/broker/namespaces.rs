@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::Broker;
+use super::permissions::{Action, OtherAction};
 use super::policies::Scope;
-use super::{Action, Broker};
 use crate::name::{Namespace, check_plain, check_properties};
-use crate::policy::Policies;
+use crate::policy::{Policies, check_cap};
 use crate::refusal::{Refusal, Result};
 use crate::storage::catalogue::{Changes, Record};
 
@@ -37,6 +38,16 @@ pub struct NamespaceRecord {
     pub properties: BTreeMap<String, String>,
     /// What each role has been granted.
     pub permissions: BTreeMap<String, BTreeSet<Action>>,
+    /// Grants that are kept only to be read back.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub other_permissions: BTreeMap<String, BTreeSet<OtherAction>>,
+}
+
+impl NamespaceRecord {
+    fn check(&self) -> Result<()> {
+        check_properties(&self.properties)?;
+        self.check_grants()
+    }
 }
 
 impl Record for NamespaceRecord {
@@ -71,6 +82,9 @@ impl Broker {
             Ok(_) if is_new => return Err(Refusal::conflict(format!("Tenant {name:?} already exists"))),
             Err(missing) if !is_new => return Err(missing),
             old => {
+                if is_new {
+                    check_cap(self.restrictions().tenants, || self.tenants().len() + 1, "tenants")?;
+                }
                 self.catalogue().put(name, record);
                 // A former admin's clients have to connect, and ask, again.
                 if old.is_ok_and(|old| old.admin_roles.iter().any(|role| !record.admin_roles.contains(role))) {
@@ -82,6 +96,9 @@ impl Broker {
     }
 
     pub fn delete_tenant(&self, name: &str, force: bool) -> Result<()> {
+        if force && !self.restrictions().force_delete_tenants {
+            return Err(Refusal::unsupported("this broker does not allow the forced deletion of tenants"));
+        }
         if force {
             self.namespaces(name)?.iter().try_for_each(|namespace| self.delete_namespace(namespace, true))?;
         }
@@ -106,16 +123,16 @@ impl Broker {
         self.catalogue().get(name).ok_or_else(|| Refusal::not_found(format!("Namespace {name} does not exist")))
     }
 
-    pub fn create_namespace(&self, name: &Namespace, policies: &Policies) -> Result<()> {
+    pub fn create_namespace(&self, name: &Namespace, record: &NamespaceRecord, policies: &Policies) -> Result<()> {
         let _structure = self.structure.lock();
-        self.tenant(&name.tenant)?;
+        let siblings = self.namespaces(&name.tenant)?;
         policies.check()?;
+        record.check()?;
         if self.namespace(name).is_ok() {
             return Err(Refusal::conflict(format!("Namespace {name} already exists")));
         }
-        self.catalogue().commit(
-            Changes::default().put(name, &NamespaceRecord::default()).put(Scope::Namespace(name.clone()), policies),
-        );
+        check_cap(self.restrictions().namespaces_per_tenant, || siblings.len() + 1, "namespaces in a tenant")?;
+        self.catalogue().commit(Changes::default().put(name, record).put(Scope::Namespace(name.clone()), policies));
         Ok(())
     }
 
@@ -123,7 +140,7 @@ impl Broker {
         let _structure = self.structure.lock();
         let mut record = self.namespace(name)?;
         change(&mut record);
-        check_properties(&record.properties)?;
+        record.check()?;
         self.catalogue().put(name, &record);
         Ok(())
     }
@@ -131,6 +148,9 @@ impl Broker {
     pub fn delete_namespace(&self, name: &Namespace, force: bool) -> Result<()> {
         let _structure = self.structure.lock();
         self.namespace(name)?;
+        if force && !self.restrictions().force_delete_namespaces {
+            return Err(Refusal::unsupported("this broker does not allow the forced deletion of namespaces"));
+        }
         let (topics, partitioned) = (self.topics_in(name), self.partitioned_in(name));
         if !(force || topics.is_empty() && partitioned.is_empty()) {
             return Err(Refusal::conflict("Cannot delete non empty namespace"));

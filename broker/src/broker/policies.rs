@@ -139,6 +139,10 @@ impl Broker {
                 .extend(subscriptions.into_iter().filter_map(|(name, policies)| Some((name, policies.dead_letter?))));
             policy.policies = at(scope).or(&policy.policies);
         }
+        // As in Pulsar, no lower level can switch off what the broker enforces.
+        if self.defaults.schema_required == Some(true) {
+            policy.policies.schema_required = Some(true);
+        }
         policy
     }
 

@@ -15,7 +15,7 @@ use crate::id::MessageRef;
 use crate::name::TopicName;
 use crate::refusal::{Refusal, Result};
 use crate::storage::{RowExt, tags};
-use crate::topic::{Arrival, Departure, LetterQuery, Origin, Reason, TopicHandle};
+use crate::topic::{Arrival, Departure, HeldLetter, LetterQuery, Origin, Reason, TopicHandle};
 use crate::wire::message::Entry;
 
 /// A listing ends early once its payloads reach this size.
@@ -27,6 +27,8 @@ const REPLAY_INTERVAL_MS: u64 = 100;
 pub struct Letter {
     pub id: MessageRef,
     pub message: Entry,
+    /// Whether it only goes on with the letter of an earlier chunk.
+    continues: bool,
 }
 
 impl Letter {
@@ -41,10 +43,6 @@ impl Letter {
 
     pub fn redelivery_count(&self) -> Option<u32> {
         self.message.metadata.property(REDELIVERY_COUNT)?.parse().ok()
-    }
-
-    fn is_later_chunk(&self) -> bool {
-        self.message.metadata.chunk().is_some_and(|chunk| chunk.index > 0)
     }
 
     fn departure(&self) -> Departure {
@@ -63,6 +61,21 @@ pub struct LetterFilter {
 }
 
 impl LetterFilter {
+    /// The conditions that an index can answer.
+    fn query(&self, origin: &Origin) -> LetterQuery {
+        LetterQuery {
+            owner: origin.owner(),
+            only: self.ids.as_ref().map(|ids| ids.iter().map(|id| id.0).collect()),
+            before: self.before,
+            replays_below: self.replays_below,
+            with_arriving: false,
+        }
+    }
+
+    fn takes_all(&self) -> bool {
+        self.ids.is_none() && self.before.is_none() && self.replays_below.is_none() && !self.needs_payloads()
+    }
+
     fn needs_payloads(&self) -> bool {
         self.key.is_some() || self.reason.is_some() || self.ids.iter().flatten().any(|id| id.1.is_some())
     }
@@ -93,27 +106,37 @@ impl Broker {
         holders
     }
 
+    /// Waits for the letters that are being written. Statistics count a letter as moved before that.
+    pub async fn catch_up_with_letters(&self, origin: &Origin) -> Result<()> {
+        self.sync().await?;
+        for holder in self.holders_of(origin) {
+            holder.settle();
+        }
+        Ok(())
+    }
+
     fn passes(&self, origin: &Origin, filter: &LetterFilter) -> Vec<Pass> {
-        let only = filter.ids.as_ref().map(|ids| ids.iter().map(|id| id.0).collect());
-        let query =
-            LetterQuery { owner: origin.owner(), only, before: filter.before, replays_below: filter.replays_below };
+        self.passes_of(origin, &filter.query(origin))
+    }
+
+    fn passes_of(&self, origin: &Origin, query: &LetterQuery) -> Vec<Pass> {
         let passes = self
             .holders_of(origin)
             .into_iter()
-            .map(|holder| Pass { left: holder.peek(|topic| topic.find_letters(&query)), holder });
+            .map(|holder| Pass { left: holder.peek(|topic| topic.find_letters(query)), holder });
         passes.filter(|pass| !pass.left.is_empty()).collect()
     }
 
     /// The letters in the pass's next `count` entries that match; `None` at its end.
     async fn next_letters(&self, pass: &mut Pass, filter: &LetterFilter, count: usize) -> Result<Option<Vec<Letter>>> {
         let bytes_max = self.transfer_bytes();
-        let (rows, open): (Vec<_>, Vec<_>) =
-            pass.holder.peek(|topic| topic.letter_rows(pass.left.iter(), count, bytes_max as u64)).into_iter().unzip();
+        let held = pass.holder.peek(|topic| topic.held_letters(pass.left.iter(), count, bytes_max as u64));
+        let rows: Vec<_> = held.iter().map(|letter| letter.row.clone()).collect();
         if rows.is_empty() {
             return Ok(None);
         }
         let (mut letters, mut bytes) = (Vec::new(), 0);
-        for ((row, open), payload) in rows.iter().zip(open).zip(self.store().read(&rows).await) {
+        for (HeldLetter { row, open, continues }, payload) in held.into_iter().zip(self.store().read(&rows).await) {
             if bytes > bytes_max {
                 break;
             }
@@ -125,7 +148,7 @@ impl Broker {
             };
             for (index, message) in self.open_messages(entry, open.as_ref()) {
                 bytes += letter_format::weight(&message);
-                letters.push(Letter { id: MessageRef(row.at(), index), message });
+                letters.push(Letter { id: MessageRef(row.at(), index), message, continues });
             }
         }
         letters.retain(|letter| filter.matches(letter));
@@ -153,7 +176,7 @@ impl Broker {
                 && let Some(mut letters) =
                     self.next_letters(&mut pass, filter, ENTRIES_PER_COMMIT.min(limit + 1)).await?
             {
-                letters.retain(|letter| Some(letter.id) > after && !letter.is_later_chunk());
+                letters.retain(|letter| Some(letter.id) > after && !letter.continues);
                 (count, bytes) = (
                     count + letters.len(),
                     bytes
@@ -174,15 +197,15 @@ impl Broker {
 
     pub async fn discard_letters(&self, origin: &Origin, filter: &LetterFilter) -> Result<u64> {
         let mut discarded = 0;
-        for mut pass in self.passes(origin, filter) {
+        let query = LetterQuery { with_arriving: filter.takes_all(), ..filter.query(origin) };
+        for mut pass in self.passes_of(origin, &query) {
             if !filter.needs_payloads() {
                 discarded += pass.holder.with(|topic| topic.remove_whole_letters(&pass.left));
                 continue;
             }
             while let Some(letters) = self.next_letters(&mut pass, filter, ENTRIES_PER_COMMIT).await? {
-                discarded += pass
-                    .holder
-                    .with(|topic| topic.remove_letters(&letters.iter().map(Letter::departure).collect::<Vec<_>>()));
+                let departures: Vec<_> = letters.iter().map(Letter::departure).collect();
+                discarded += pass.holder.with(|topic| topic.discard_letters(&departures));
                 self.store().room().await?;
             }
         }
@@ -287,9 +310,7 @@ impl Broker {
         self.replay_letters(&origin, &filter, None, false).await.ok()?;
         filter.before = None;
         let wall = self.services.clock.now().wall;
-        let arrival = |pass: &Pass| {
-            pass.holder.peek(|topic| topic.row_from(pass.left.first()?)).map(|row| row.tags[tags::STORED])
-        };
+        let arrival = |pass: &Pass| pass.holder.peek(|topic| topic.first_arrival(&pass.left));
         let oldest = self.passes(&origin, &filter).iter().filter_map(arrival).min().unwrap_or(wall);
         Some((order.before, oldest.saturating_add(order.after_ms.unwrap_or(0)).max(wall + REPLAY_INTERVAL_MS)))
     }

@@ -12,6 +12,7 @@ use crate::name::{Namespace, TopicName};
 use crate::policy::Compatibility;
 use crate::refusal::{Refusal, Result};
 use crate::storage::catalogue::{Changes, Record};
+use crate::topic::TopicHandle;
 use crate::wire::commands::{self, KeyValue};
 
 const SCHEMA_BYTES_MAX: usize = 1 << 20;
@@ -44,6 +45,7 @@ impl Record for SchemaRecord {
 }
 
 impl SchemaRecord {
+    /// The definition is not looked at yet: a stored one stays usable whatever today's rules say of it.
     pub fn new(kind: &str, data: Vec<u8>, properties: BTreeMap<String, String>) -> Result<SchemaRecord> {
         if !(kind == "BYTES" || TYPE_NAMES.split(' ').any(|name| name == kind)) {
             return Err(Refusal::invalid_schema(format!("unknown schema type {kind:?}")));
@@ -52,10 +54,7 @@ impl SchemaRecord {
         {
             return Err(Refusal::invalid_schema(format!("a schema may have {SCHEMA_BYTES_MAX} bytes")));
         }
-        let record = SchemaRecord { kind: kind.into(), data, properties, timestamp: 0 };
-        schema_rules::validate(&record)
-            .map_err(|why| Refusal::invalid_schema(format!("Invalid schema definition: {why}")))?;
-        Ok(record)
+        Ok(SchemaRecord { kind: kind.into(), data, properties, timestamp: 0 })
     }
 
     /// `None` for the types that stand for having no schema.
@@ -112,27 +111,36 @@ impl Broker {
     }
 
     pub fn schema_version(&self, topic: &TopicName, schema: &SchemaRecord) -> Option<u64> {
-        self.schemas(topic)
-            .into_iter()
-            .find(|(_, stored)| schema_rules::are_same(stored, schema))
-            .map(|(version, _)| version)
+        schema_rules::find_same(&self.schemas(topic), schema)
     }
 
     pub fn schema_strategy(&self, topic: &TopicName) -> Compatibility {
         self.applied_policies(topic).schema_compatibility.unwrap_or(Compatibility::Full)
     }
 
-    pub fn check_schema(&self, topic: &TopicName, schema: &SchemaRecord, strategy: Compatibility) -> Result<()> {
-        if self.schema_version(topic, schema).is_some() {
+    pub fn validate_schema(&self, schema: &SchemaRecord) -> Result<()> {
+        if self.services.settings.allows_legacy_json_schemas && schema_rules::is_legacy_json(schema) {
             return Ok(());
         }
-        let earlier: Vec<SchemaRecord> = self.schemas(topic).into_iter().map(|(_, record)| record).collect();
-        schema_rules::check(strategy, &earlier, schema)
+        schema_rules::validate(schema)
+            .map_err(|why| Refusal::invalid_schema(format!("Invalid schema definition: {why}")))
+    }
+
+    /// Whether `schema` may follow the topic's versions.
+    pub fn check_schema(&self, topic: &TopicName, schema: &SchemaRecord, strategy: Compatibility) -> Result<()> {
+        schema_rules::check(strategy, &self.schemas(topic), schema)
             .map_err(|why| Refusal::incompatible_schema(format!("the schema does not fit those of {topic}: {why}")))
     }
 
-    /// The version of this definition, which is added if it is new and `strategy` allows.
+    /// The version of this definition, which is added if it is new, valid and allowed by `strategy`.
     pub fn register_schema(&self, topic: &TopicName, schema: SchemaRecord, strategy: Compatibility) -> Result<u64> {
+        if self.schema_version(topic, &schema).is_none() {
+            self.validate_schema(&schema)?;
+        }
+        self.add_schema(topic, schema, strategy)
+    }
+
+    fn add_schema(&self, topic: &TopicName, schema: SchemaRecord, strategy: Compatibility) -> Result<u64> {
         let _structure = self.structure.lock();
         self.namespace(&topic.namespace)?;
         if let Some(version) = self.schema_version(topic, &schema) {
@@ -174,19 +182,34 @@ impl Broker {
         }
     }
 
-    /// With `may_add`, a consumer's schema becomes the topic's first. After that it only has to fit.
-    pub fn consumer_schema(&self, topic: &TopicName, schema: Option<&commands::Schema>, may_add: bool) -> Result<()> {
-        match SchemaRecord::from_wire(schema)? {
-            None => Ok(()),
-            Some(schema) if may_add && self.schemas(topic).is_empty() => self.offer_schema(topic, schema).map(drop),
-            Some(schema) => self.check_schema(topic, &schema, self.schema_strategy(topic)),
+    /// A consumer's schema has to fit the topic's. It becomes the first only on a topic that is unused,
+    /// since it says nothing of the messages of producers without a schema.
+    pub fn consumer_schema(&self, handle: &TopicHandle, schema: Option<&commands::Schema>) -> Result<()> {
+        let Some(schema) = SchemaRecord::from_wire(schema)? else { return Ok(()) };
+        let (topic, strategy) = (&handle.name, self.schema_strategy(&handle.name));
+        let has_schema = !self.schemas(topic).is_empty();
+        if !has_schema && handle.peek(|topic| topic.is_unused_without_schema()) {
+            return self.offer_schema(topic, schema).map(drop);
         }
+        if strategy == Compatibility::AlwaysCompatible {
+            return Ok(());
+        }
+        if !has_schema {
+            return Err(Refusal::incompatible_schema(format!(
+                "{topic} is in use without a schema, so a consumer cannot have one"
+            )));
+        }
+        if self.schema_version(topic, &schema).is_none() {
+            self.validate_schema(&schema)?;
+        }
+        self.check_schema(topic, &schema, schema_rules::for_consumers(strategy))
     }
 
-    /// Returns the version that was the latest.
+    /// Returns the version that was the latest, or 0 if there was none.
     pub fn delete_schemas(&self, topic: &TopicName) -> Result<u64> {
         let _structure = self.structure.lock();
-        let (latest, record) = self.schema(topic, None)?;
+        self.namespace(&topic.namespace)?;
+        let Ok((latest, record)) = self.schema(topic, None) else { return Ok(0) };
         let mark = SchemaRecord { kind: DELETED.into(), data: Vec::new(), ..record };
         self.catalogue()
             .commit(self.without_schemas(Changes::default(), &topic.parent()).put(key(topic, latest), &mark));
@@ -218,7 +241,7 @@ impl Broker {
             version.try_into().ok().and_then(|version| self.schema(from, Some(u64::from_be_bytes(version))).ok());
         let register = |(_, schema)| match is_replay {
             true => self.offer_schema(to, schema),
-            false => self.register_schema(to, schema, Compatibility::AlwaysCompatible),
+            false => self.add_schema(to, schema, Compatibility::AlwaysCompatible),
         };
         Ok(found.map(register).transpose()?.map(version_bytes))
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Broker;
 use super::policies::Scope;
 use crate::name::{Namespace, TopicName, check_properties};
-use crate::policy::PARTITIONS_MAX;
+use crate::policy::{PARTITIONS_MAX, capped, check_cap};
 use crate::refusal::{Refusal, Result};
 use crate::storage::catalogue::{Changes, Record};
 use crate::topic::{Start, TopicHandle, TopicRecord};
@@ -24,10 +24,21 @@ pub struct PartitionedRecord {
 
 impl Record for PartitionedRecord {
     const PREFIX: &'static str = "partitioned/";
+
+    fn check_stored(&self, key: &str) -> Result<(), String> {
+        TopicName::from_stored(key).map(drop)
+    }
 }
 
 fn no_topic(name: &TopicName) -> Refusal {
     Refusal::not_found(format!("Topic {name} not found"))
+}
+
+pub fn check_partitioned_name(name: &TopicName) -> Result<()> {
+    match name.partition_index() {
+        Some(_) => Err(Refusal::precondition("the name of a partitioned topic cannot end like a partition's")),
+        None => Ok(()),
+    }
 }
 
 impl Broker {
@@ -91,6 +102,7 @@ impl Broker {
 
     /// The topic that a client names, created if its namespace's policy allows.
     pub fn topic_for_client(&self, name: &TopicName, may_create: bool) -> Result<Arc<TopicHandle>> {
+        self.restrictions().check_domain(name.persistent)?;
         self.topic(name).or_else(|missing| {
             let is_partition = self
                 .partitioned(&name.parent())
@@ -121,6 +133,9 @@ impl Broker {
         }
         let Err(missing) = self.topic(name) else { return Ok(0) };
         self.namespace(&name.namespace)?;
+        if let Some((parent, index)) = self.partitioned(&name.parent()).zip(name.partition_index()) {
+            return if index < parent.partitions { Ok(0) } else { Err(missing) };
+        }
         let creation = self.applied_policies(name).topic_creation.unwrap_or_default();
         if !(may_create && creation.allowed) {
             return Err(missing);
@@ -128,11 +143,13 @@ impl Broker {
         let is_special =
             name.partition_index().is_some() || name.local.ends_with("-DLQ") || name.local.ends_with("-RETRY");
         if creation.partitions() > 0 && !is_special {
+            let record = PartitionedRecord { partitions: creation.partitions(), ..PartitionedRecord::default() };
             // Whoever wins a race to create it, the answer is what exists afterwards.
-            _ = self.create_partitioned(
-                name,
-                PartitionedRecord { partitions: creation.partitions(), ..PartitionedRecord::default() },
-            );
+            if let Err(refusal) = self.create_partitioned(name, record)
+                && self.topic_or_partitions(name).is_err()
+            {
+                return Err(refusal);
+            }
         }
         Ok(self.partitioned(name).map_or(0, |record| record.partitions))
     }
@@ -142,24 +159,32 @@ impl Broker {
         if self.topics.read().contains_key(name) || self.partitioned(name).is_some() {
             return Err(Refusal::conflict(format!("This topic already exists: {name}")));
         }
-        self.check_room_for(more)
+        self.restrictions().check_domain(name.persistent)?;
+        self.check_room_for(&name.namespace, more)
     }
 
-    fn check_room_for(&self, more: u32) -> Result<()> {
+    fn check_room_for(&self, namespace: &Namespace, more: u32) -> Result<()> {
+        let count_after = || self.topics_in(namespace).len() + more as usize;
+        check_cap(self.restrictions().topics_per_namespace, count_after, "topics in a namespace")?;
         if self.topics.read().len() + more as usize > TOPICS_MAX {
             return Err(Refusal::precondition(format!("the broker has reached its limit of {TOPICS_MAX} topics")));
         }
         Ok(())
     }
 
+    /// A partition exists only under its parent. Otherwise the clients of a deleted topic would
+    /// create its partitions anew, and get receipts for messages that no consumer of it ever sees.
     fn check_partition_number(&self, name: &TopicName) -> Result<()> {
-        match self.partitioned(&name.parent()).zip(name.partition_index()) {
-            Some((parent, index)) if index >= parent.partitions => Err(Refusal::not_found(format!(
-                "{} has {} partitions, so none numbered {index}",
-                name.parent(),
-                parent.partitions
+        let (Some(index), parent) = (name.partition_index(), name.parent()) else { return Ok(()) };
+        self.namespace(&name.namespace)?;
+        match self.partitioned(&parent).map(|record| record.partitions) {
+            Some(count) if index < count => Ok(()),
+            Some(count) => {
+                Err(Refusal::no_partition(format!("{parent} has {count} partitions, so none numbered {index}")))
+            }
+            None => Err(Refusal::precondition(format!(
+                "{name} is the name of a partition, and there is no partitioned topic {parent}"
             ))),
-            _ => Ok(()),
         }
     }
 
@@ -185,16 +210,19 @@ impl Broker {
 
     pub fn create_partitioned(&self, name: &TopicName, record: PartitionedRecord) -> Result<()> {
         let _structure = self.structure.lock();
-        if !(1..=PARTITIONS_MAX).contains(&record.partitions) {
-            return Err(Refusal::not_acceptable(format!("the number of partitions is from 1 to {PARTITIONS_MAX}")));
+        let most = self.partitions_max();
+        if !(1..=most).contains(&record.partitions) {
+            return Err(Refusal::not_acceptable(format!("the number of partitions is from 1 to {most}")));
         }
-        if name.partition_index().is_some() {
-            return Err(Refusal::precondition("the name of a partitioned topic cannot end like a partition's"));
-        }
+        check_partitioned_name(name)?;
         TopicName::new(name.namespace.clone(), name.persistent, &name.partition(PARTITIONS_MAX).local)?;
         self.check_free(name, record.partitions).and(check_properties(&record.properties))?;
         self.catalogue().put(name, &record);
         self.add_partitions(name, 0..record.partitions).map(drop)
+    }
+
+    fn partitions_max(&self) -> u32 {
+        capped(self.restrictions().partitions_per_topic, PARTITIONS_MAX as usize) as u32
     }
 
     /// The partitions with these numbers, created where they are missing.
@@ -206,12 +234,14 @@ impl Broker {
     /// Creates again the partitions that were deleted one by one.
     pub fn create_missed_partitions(&self, name: &TopicName) -> Result<()> {
         let _structure = self.structure.lock();
+        check_partitioned_name(name)?;
         self.add_partitions(name, 0..self.partitioned(name).ok_or_else(|| no_topic(name))?.partitions).map(drop)
     }
 
     /// New partitions get the subscriptions of the first, so that nothing sent to them is missed.
     pub fn grow_partitioned(&self, name: &TopicName, partitions: u32) -> Result<()> {
         let _structure = self.structure.lock();
+        check_partitioned_name(name)?;
         let record = self.partitioned(name).ok_or_else(|| {
             if self.topic(name).is_ok() {
                 Refusal::conflict(format!("{name} is not partitioned"))
@@ -219,13 +249,14 @@ impl Broker {
                 no_topic(name)
             }
         })?;
-        if !(record.partitions..=PARTITIONS_MAX).contains(&partitions) {
+        let most = self.partitions_max();
+        if !(record.partitions..=most).contains(&partitions) {
             return Err(Refusal::unprocessable(format!(
-                "the number of partitions can only grow, from {} up to {PARTITIONS_MAX}",
+                "the number of partitions can only grow, from {} up to {most}",
                 record.partitions
             )));
         }
-        self.check_room_for(partitions - record.partitions)?;
+        self.check_room_for(&name.namespace, partitions - record.partitions)?;
         let records = |topic: &crate::topic::Topic| -> Vec<_> {
             topic
                 .subscription_names()
@@ -277,6 +308,9 @@ impl Broker {
 
     pub fn delete_topic(&self, name: &TopicName, partitioned: bool, force: bool) -> Result<()> {
         let _structure = self.structure.lock();
+        if partitioned {
+            check_partitioned_name(name)?;
+        }
         match (partitioned, self.partitioned(name)) {
             (true, None) if self.topic(name).is_ok() => {
                 return Err(Refusal::conflict(format!("{name} is not partitioned")));

@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use indicatif::{BinaryBytes, ProgressBar};
 use ledger::{Access, BackupReader};
 
+use super::interruption::RemoveIfInterrupted;
 use super::output;
 use crate::client::AdminClient;
 use crate::server::store_options;
@@ -35,8 +36,10 @@ fn parent(path: &Path) -> anyhow::Result<PathBuf> {
 pub fn backup(client: &AdminClient, BackupArgs { file }: BackupArgs) -> anyhow::Result<()> {
     ensure!(!file.exists(), "{} exists already", file.display());
     let directory = parent(&file)?;
+    let cleanup = RemoveIfInterrupted::start()?;
     let mut partial = tempfile::NamedTempFile::new_in(&directory)
         .with_context(|| format!("cannot write in {}", directory.display()))?;
+    cleanup.remove(partial.path());
     let mut stream = ProgressBar::no_length().wrap_read(client.stream("/ebbline/v1/backup")?);
     let bytes =
         std::io::copy(&mut stream, &mut partial).context("the backup broke off; the broker's log may say why")?;
@@ -61,7 +64,9 @@ pub async fn restore(RestoreArgs { file, data_dir }: RestoreArgs) -> anyhow::Res
     // start, so the manifest is moved last.
     let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_dir);
     created.with_context(|| format!("cannot create {}", data_dir.display()))?;
+    let cleanup = RemoveIfInterrupted::start()?;
     let partial = tempfile::tempdir_in(&data_dir).with_context(|| format!("cannot write in {}", data_dir.display()))?;
+    cleanup.remove(partial.path());
     reader.restore(partial.path(), store_options(Access::Write)).await.with_context(|| file.display().to_string())?;
     let mut names: Vec<_> =
         fs::read_dir(partial.path())?.map(|file| Ok(file?.file_name())).collect::<anyhow::Result<_>>()?;

@@ -5,6 +5,7 @@ mod backup;
 mod consume;
 mod dlq;
 mod dump;
+mod interruption;
 mod memory;
 mod output;
 mod produce;

@@ -4,7 +4,8 @@ use std::io::IsTerminal;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use crate::config::{self, Config};
+use crate::auth::SecretKey;
+use crate::config::{self, Config, Port};
 use crate::{server, units};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -25,12 +26,12 @@ pub struct Args {
     /// The address to listen on [default: 127.0.0.1]
     #[arg(long, value_name = "ADDRESS", value_parser = config::address)]
     bind: Option<IpAddr>,
-    /// The port for Pulsar clients; 0 picks a free one [default: 6650]
-    #[arg(long)]
-    port: Option<u16>,
-    /// The port for the admin API and the web console; 0 picks a free one [default: 8080]
-    #[arg(long, value_name = "PORT")]
-    http_port: Option<u16>,
+    /// The port for Pulsar clients; 0 picks a free one, and off leaves only TLS [default: 6650]
+    #[arg(long, value_parser = config::port)]
+    port: Option<Port>,
+    /// The port for the admin API and the web console; 0 picks a free one, and off leaves only TLS [default: 8080]
+    #[arg(long, value_name = "PORT", value_parser = config::port)]
+    http_port: Option<Port>,
     /// The host that lookups send clients to [default: the one that they came by]
     #[arg(long, value_name = "HOST")]
     advertised_address: Option<String>,
@@ -46,16 +47,25 @@ pub struct Args {
     /// Require authentication, and take client certificates signed by this CA; the role is the common name
     #[arg(long, value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
+    /// Refuse a TLS connection without a certificate of that CA
+    #[arg(long)]
+    tls_require_client_cert: bool,
     /// The TLS port for Pulsar clients [default: 6651]
-    #[arg(long, value_name = "PORT")]
-    tls_port: Option<u16>,
+    #[arg(long, value_name = "PORT", value_parser = config::port)]
+    tls_port: Option<Port>,
     /// The TLS port for the admin API [default: 8443]
-    #[arg(long, value_name = "PORT")]
-    https_port: Option<u16>,
-    /// Require authentication, and take tokens signed with this key
+    #[arg(long, value_name = "PORT", value_parser = config::port)]
+    https_port: Option<Port>,
+    /// Require authentication, and take tokens signed with this key: a file, or the key in Base64
     #[arg(long, value_name = "FILE")]
     token_secret_key: Option<String>,
-    /// The roles that may do anything [default: admin]
+    /// Take only tokens whose aud claim has this value
+    #[arg(long, value_name = "AUD")]
+    token_audience: Option<String>,
+    /// The claim of a token that holds the role [default: sub]
+    #[arg(long, value_name = "CLAIM")]
+    token_role_claim: Option<String>,
+    /// The roles that may do anything; "" for none [default: admin]
     #[arg(long, value_name = "ROLES", value_delimiter = ',')]
     superuser_roles: Option<Vec<String>>,
     /// How long released messages stay readable; 0 for not at all [default: 60s]
@@ -71,6 +81,44 @@ pub struct Args {
     check: bool,
 }
 
+impl Args {
+    fn apply(self, config: &mut Config) -> anyhow::Result<()> {
+        fn set<T>(setting: &mut T, flag: Option<impl Into<T>>) {
+            if let Some(value) = flag {
+                *setting = value.into();
+            }
+        }
+        set(&mut config.data_dir, self.data_dir);
+        set(&mut config.bind, self.bind);
+        set(&mut config.port, self.port);
+        set(&mut config.http_port, self.http_port);
+        set(&mut config.advertised_address, self.advertised_address);
+        set(&mut config.advertised_port, self.advertised_port);
+        set(&mut config.settings.grace_ms, self.reclaim_grace);
+        set(&mut config.threads, self.threads.map(usize::from));
+
+        let security = &mut config.security;
+        // A stock `broker.conf` leaves the TLS ports empty, and the flag asks for TLS.
+        if self.tls_cert.is_some() && !security.has_tls_port() {
+            (security.tls_port, security.https_port) = (config::TLS_PORT, config::HTTPS_PORT);
+        }
+        security.certificates_are_roles |= self.tls_client_ca.is_some();
+        security.tls_client_cert_required |= self.tls_require_client_cert;
+        set(&mut security.tls_cert, self.tls_cert);
+        set(&mut security.tls_key, self.tls_key);
+        set(&mut security.tls_client_ca, self.tls_client_ca);
+        set(&mut security.tls_port, self.tls_port);
+        set(&mut security.https_port, self.https_port);
+        // Parsed here, because clap would quote a bad value.
+        let key = self.token_secret_key.as_deref().map(SecretKey::parse).transpose();
+        set(&mut security.token_secret_key, key.map_err(anyhow::Error::msg)?);
+        set(&mut security.token_rules.audience, self.token_audience);
+        set(&mut security.token_rules.role_claim, self.token_role_claim);
+        set(&mut security.superuser_roles, self.superuser_roles.map(|roles| config::list(&roles.join(","))));
+        Ok(())
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<()> {
     let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     match args.log_format {
@@ -79,33 +127,22 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     let mut config = Config::default();
     if let Some(path) = &args.config {
-        config.read_file(path)?.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in config.read_file(path)? {
+            tracing::warn!("{warning}");
+        }
     }
-    config.data_dir = args.data_dir.unwrap_or(config.data_dir);
-    config.bind = args.bind.unwrap_or(config.bind);
-    config.port = args.port.unwrap_or(config.port);
-    config.http_port = args.http_port.unwrap_or(config.http_port);
-    config.advertised_address = args.advertised_address.or(config.advertised_address);
-    config.advertised_port = args.advertised_port.or(config.advertised_port);
-    config.settings.grace_ms = args.reclaim_grace.unwrap_or(config.settings.grace_ms);
-    config.threads = args.threads.map(usize::from).or(config.threads);
-    let (security, key) = (config.security, args.token_secret_key.as_deref().map(config::key_file).transpose());
-    config.security = config::Security {
-        tls_cert: args.tls_cert.or(security.tls_cert),
-        tls_key: args.tls_key.or(security.tls_key),
-        tls_client_ca: args.tls_client_ca.or(security.tls_client_ca),
-        tls_port: args.tls_port.unwrap_or(security.tls_port),
-        https_port: args.https_port.unwrap_or(security.https_port),
-        token_secret_key: key.map_err(anyhow::Error::msg)?.or(security.token_secret_key),
-        superuser_roles: args.superuser_roles.unwrap_or(security.superuser_roles),
-    };
-    if args.check {
+    let only_checks = args.check;
+    args.apply(&mut config)?;
+    config.check()?;
+    if only_checks {
         return super::output::json(&config.describe());
     }
 
     super::memory::keep_returning()?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    config.threads.into_iter().for_each(|threads| _ = runtime.worker_threads(threads));
+    if let Some(threads) = config.threads {
+        runtime.worker_threads(threads);
+    }
     let runtime = runtime.thread_name("worker").enable_all().build()?;
     let outcome = runtime.block_on(server::run(config));
     runtime.shutdown_background();

@@ -51,8 +51,8 @@ pub fn run(command: Command) -> anyhow::Result<()> {
             written.with_context(|| format!("cannot write {}", path.display()))
         }
         Command::Create { secret_key, subject, expiry_time } => {
-            let secret = auth::read_secret(&crate::config::key_file(&secret_key).map_err(anyhow::Error::msg)?)?;
-            output::line(auth::create_token(&secret, &subject, expiry_time.map(|ms| now_ms() as u64 + ms))?)
+            let readings = auth::SecretKey::parse(&secret_key).map_err(anyhow::Error::msg)?.readings()?;
+            output::line(auth::create_token(&readings[0], &subject, expiry_time.map(|ms| now_ms() as u64 + ms))?)
         }
     }
 }

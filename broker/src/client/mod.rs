@@ -21,11 +21,9 @@ pub struct Credentials {
 /// Adds the likeliest cause to a failure to reach the broker.
 fn unreachable(url: &str, error: &std::io::Error) -> anyhow::Error {
     let hint = if error.kind() == std::io::ErrorKind::ConnectionRefused {
-        "; is the broker running?"
-    } else if error.to_string().contains("CaUsedAsEndEntity") {
-        "; the broker's certificate is a CA's, and needs basicConstraints=CA:FALSE"
+        "; is the broker running?".into()
     } else {
-        ""
+        crate::tls::remedy(error)
     };
     anyhow::anyhow!("cannot reach {url}: {error}{hint}")
 }

@@ -96,7 +96,7 @@ impl Connection {
             protocol_version: Some(PROTOCOL_VERSION),
             auth_method: token.map(|_| "token".into()),
             auth_data: token.map(Into::into),
-            features: None,
+            ..Default::default()
         };
         connection.message_bytes_max =
             connection.request::<commands::Connected>(|_| connect).await?.max_message_size as usize;
@@ -186,7 +186,7 @@ impl Connection {
     /// Apache Pulsar serves a topic only once it has been looked up. The answer's address is not followed.
     pub async fn look_up(&mut self, topic: &str) -> anyhow::Result<()> {
         let answer: commands::LookupResponse =
-            self.request(|request_id| commands::Lookup { topic: topic.into(), request_id }).await?;
+            self.request(|request_id| commands::Lookup { topic: topic.into(), request_id, listener: None }).await?;
         answer.message.map_or(Ok(()), |refusal| Err(anyhow!(refusal)))
     }
 

@@ -1,5 +1,6 @@
 //! Reading a configuration file: TOML, or Pulsar's `broker.conf`. Both become a list of settings.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
@@ -7,6 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::Config;
 use super::keys::{self, Draft};
+use super::unsupported::{self, shown};
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
 /// The one key of `broker.conf` that heads a block.
@@ -60,7 +62,7 @@ fn read_toml(text: &str) -> Result<Vec<Setting>, (usize, String)> {
         let line = line_of(text, error.span().map_or(0, |span| span.start));
         // Only the key is quoted: the value may be a secret.
         let key = text.lines().nth(line - 1).and_then(|line| line.split('=').next()).unwrap_or_default();
-        (line, format!("{}: {}", key.trim(), error.message()))
+        (line, format!("{}: {}", shown(key.trim()), error.message()))
     })?;
     let mut settings = Vec::new();
     flatten(text, "", table.get_ref(), &mut settings);
@@ -68,36 +70,44 @@ fn read_toml(text: &str) -> Result<Vec<Setting>, (usize, String)> {
     Ok(settings)
 }
 
-/// `key=value` or `key: value`. As in Pulsar, an empty value sets nothing.
-fn read_conf(text: &str) -> Result<Vec<Setting>, (usize, String)> {
-    let (mut settings, mut in_block, mut continued) = (Vec::new(), false, false);
-    for (line, content) in (1..).zip(text.lines().map(str::trim)) {
-        if content.is_empty()
-            || content.starts_with(['#', '!'])
-            || std::mem::replace(&mut continued, content.ends_with('\\'))
-        {
-            continue;
-        }
-        let (key, value) = content.split_once(['=', ':']).ok_or_else(|| {
-            (
-                line,
-                format!(
-                    "{:?} is not key=value",
-                    content.split_whitespace().next().unwrap_or_default().chars().take(24).collect::<String>()
-                ),
-            )
-        })?;
-        let (key, value) = (key.trim(), value.trim());
-        let quoted = ['"', '\''].into_iter().find_map(|quote| Some(value.strip_prefix(quote)?.split_once(quote)?.0));
-        let value = quoted
-            .unwrap_or_else(|| value.split(" #").next().unwrap_or_default().split("\t#").next().unwrap_or_default())
-            .trim();
-        let within = format!("{BLOCK}.{key}");
-        in_block = key.eq_ignore_ascii_case(BLOCK) || in_block && keys::is_pulsars(&within);
-        if !value.is_empty() {
-            settings.push(Setting { line, key: if in_block { within } else { key.into() }, value: value.into() });
+/// The lines that are not comments, with their numbers. One that ends in `\` goes on in the next.
+fn logical_lines(text: &str) -> Vec<(usize, String)> {
+    let mut lines: Vec<(usize, String)> = Vec::new();
+    for (number, content) in (1..).zip(text.lines().map(str::trim)) {
+        match lines.last_mut() {
+            Some((_, last)) if last.ends_with('\\') => {
+                last.pop();
+                last.push_str(content);
+            }
+            _ if content.is_empty() || content.starts_with(['#', '!']) => {}
+            _ => lines.push((number, content.into())),
         }
     }
+    lines
+}
+
+/// `key=value` or `key: value`. As in Pulsar, the last line with a key is the one that counts.
+fn read_conf(text: &str) -> Result<Vec<Setting>, (usize, String)> {
+    let (mut settings, mut in_block) = (Vec::new(), false);
+    for (line, content) in logical_lines(text) {
+        let Some((key, value)) = content.split_once(['=', ':']) else {
+            let first_word = content.split_whitespace().next().unwrap_or_default();
+            return Err((line, format!("{:?} is not key=value", shown(first_word))));
+        };
+        // Java writes `file\:/path` when it saves such a file.
+        let unescaped = value.replace("\\:", ":").replace("\\=", "=");
+        let (key, value) = (key.trim(), unescaped.trim());
+        let quoted = ['"', '\''].into_iter().find_map(|quote| Some(value.strip_prefix(quote)?.split_once(quote)?.0));
+        let uncommented = unescaped.split(" #").next().unwrap_or_default().split("\t#").next().unwrap_or_default();
+        let value = quoted.unwrap_or(uncommented).trim();
+        let within = format!("{BLOCK}.{key}");
+        in_block = key.eq_ignore_ascii_case(BLOCK) || in_block && keys::is_pulsars(&within);
+        settings.push(Setting { line, key: if in_block { within } else { key.into() }, value: value.into() });
+    }
+    let mut seen = HashSet::new();
+    settings.reverse();
+    settings.retain(|setting| seen.insert(setting.key.to_lowercase()));
+    settings.reverse();
     Ok(settings)
 }
 
@@ -125,19 +135,26 @@ impl Config {
         let settings = if is_conf { as_conf } else { read_toml(&text) }
             .map_err(|(line, problem)| anyhow!("{name}, line {line}: {problem}"))?;
 
-        let (mut draft, mut ignored) = (Draft::new(self), Vec::new());
+        let (mut draft, mut unknown) = (Draft::new(self), Vec::new());
         for Setting { line, key, value } in &settings {
-            match draft.set(key, value) {
-                Some(Ok(())) => {}
-                Some(Err(problem)) => bail!("{name}, line {line}: {key}: {problem}"),
-                None if is_conf => ignored.push(key.escape_debug().to_string()),
-                None => bail!("{name}, line {line}: {key}: no such setting"),
-            }
+            let outcome = match draft.set(key, value) {
+                Some(outcome) => outcome,
+                None if !is_conf => Err("no such setting".into()),
+                None if value.is_empty() => Ok(()),
+                None => unsupported::check(key, value).map(|()| unknown.push((key, value))),
+            };
+            outcome.map_err(|problem| anyhow!("{name}, line {line}: {}: {problem}", shown(key)))?;
         }
-        draft.finish().map_err(|problem| anyhow!("{name}: {problem}"))?;
-        let ignored =
-            (!ignored.is_empty()).then(|| format!("Ebbline has no use for these settings: {}", ignored.join(", ")));
-        let retention = self.policies.retention.and_then(|retention| retention.warning()).map(String::from);
-        Ok(ignored.into_iter().chain(retention).map(|warning| format!("{name}: {warning}")).collect())
+        draft.finish(name).map_err(|problem| anyhow!("{name}: {problem}"))?;
+        for (key, value) in unknown {
+            self.ignored.add(key, value);
+        }
+
+        let mut warnings = Vec::from_iter(self.ignored.warning());
+        warnings.extend(self.policies.retention.and_then(|retention| retention.warning()).map(String::from));
+        if self.security.tls_cert.is_some() && !self.security.has_tls_port() {
+            warnings.push("there is a certificate, but no TLS: both of its ports are off or empty".into());
+        }
+        Ok(warnings.into_iter().map(|warning| format!("{name}: {warning}")).collect())
     }
 }

@@ -2,13 +2,26 @@
 
 use std::ops::RangeInclusive;
 
-use super::Config;
-use crate::policy::{Backoff, DeadLetterPolicy, DelayPolicy, Policies, Quota, QuotaAction, SubscriptionCreation};
+use super::security::PulsarSecurity;
+use super::values::{
+    INT_MAX, address, cap, choice, count, flag, list, listeners, number, or_never, or_off, port, subscription_types,
+    within,
+};
+use super::{Config, Security};
+use crate::auth::SecretKey;
+use crate::policy::{
+    Backoff, Compatibility, DeadLetterPolicy, DelayPolicy, Policies, Quota, QuotaAction, Restrictions,
+    SubscriptionCreation,
+};
 use crate::units;
+use crate::wire::SubscriptionType;
 
 const DEFAULT_MAX_REDELIVER_COUNT: u32 = 5;
 /// The largest message still fits a batch of the store with room to be a dead letter.
 const MESSAGE_BYTES: RangeInclusive<i64> = 1024..=16 << 20;
+
+/// An empty value turns these off. Any other key is left at its default by one.
+const OFF_WHEN_EMPTY: [&str; 5] = ["port", "http-port", "tls.port", "tls.https-port", "auth.superuser-roles"];
 
 /// A configuration being read. Some settings mean something only together, in any order.
 pub struct Draft<'a> {
@@ -20,7 +33,8 @@ pub struct Draft<'a> {
     /// Whether dead letters were turned on or off in so many words, or else configured at all.
     letters_switch: Option<bool>,
     letters_mentioned: bool,
-    needs_authentication: bool,
+    allows_key_shared: bool,
+    pulsar_security: PulsarSecurity,
 }
 
 type Setter = fn(&mut Draft, &str) -> Result<(), String>;
@@ -36,50 +50,92 @@ macro_rules! keys {
 
 keys! {
     "data-dir", "": |d, v| d.config.data_dir = v.into();
-    "bind", "bindAddress": |d, v| d.config.bind = super::address(v)?;
-    "port", "brokerServicePort": |d, v| d.config.port = number(v, 0..=65535)?;
-    "http-port", "webServicePort": |d, v| d.config.http_port = number(v, 0..=65535)?;
+    "bind", "bindAddress": |d, v| d.config.bind = address(v)?;
+    "port", "brokerServicePort": |d, v| d.config.port = port(v)?;
+    "http-port", "webServicePort": |d, v| d.config.http_port = port(v)?;
     "advertised-address", "advertisedAddress": |d, v| d.config.advertised_address = Some(v.into());
     "advertised-port", "": |d, v| d.config.advertised_port = Some(number(v, 1..=65535)?);
+    "advertised-listeners", "advertisedListeners": |d, v| d.config.advertised_listeners = listeners(v)?;
     "threads", "": |d, v| d.config.threads = Some(number(v, 1..=1024)?);
     "io-uring", "": |d, v| d.config.io_uring = flag(v)?;
     "reclaim-grace", "": |d, v| d.config.settings.grace_ms = units::duration_ms(v)?;
     "max-message-size", "maxMessageSize": |d, v| d.config.settings.message_bytes_max = within(units::bytes(v)?, MESSAGE_BYTES)?;
 
-    "tls.cert", "tlsCertificateFilePath": |d, v| d.config.security.tls_cert = Some(v.into());
-    "tls.key", "tlsKeyFilePath": |d, v| d.config.security.tls_key = Some(v.into());
-    "tls.client-ca", "": |d, v| d.config.security.tls_client_ca = Some(v.into());
-    "tls.port", "brokerServicePortTls": |d, v| d.config.security.tls_port = number(v, 0..=65535)?;
-    "tls.https-port", "webServicePortTls": |d, v| d.config.security.https_port = number(v, 0..=65535)?;
-    "auth.token-secret-key", "tokenSecretKey": |d, v| d.config.security.token_secret_key = Some(super::key_file(v)?);
-    "auth.superuser-roles", "superUserRoles": |d, v| d.config.security.superuser_roles = list(v);
-    "", "authenticationEnabled": |d, v| d.needs_authentication = flag(v)?;
+    "tls.cert", "tlsCertificateFilePath": |d, v| d.security().tls_cert = Some(v.into());
+    "tls.key", "tlsKeyFilePath": |d, v| d.security().tls_key = Some(v.into());
+    "tls.client-ca", "": |d, v| d.security().tls_client_ca = Some(v.into());
+    "tls.require-client-cert", "tlsRequireTrustedClientCertOnConnect": |d, v| d.security().tls_client_cert_required = flag(v)?;
+    "tls.port", "brokerServicePortTls": |d, v| d.security().tls_port = port(v)?;
+    "tls.https-port", "webServicePortTls": |d, v| d.security().https_port = port(v)?;
+    "tls.protocols", "tlsProtocols": |d, v| d.security().tls_handshakes.limit_protocols(list(v))?;
+    "tls.ciphers", "tlsCiphers": |d, v| d.security().tls_handshakes.limit_ciphers(list(v))?;
+    "tls.https-protocols", "webServiceTlsProtocols": |d, v| d.security().https_handshakes.limit_protocols(list(v))?;
+    "tls.https-ciphers", "webServiceTlsCiphers": |d, v| d.security().https_handshakes.limit_ciphers(list(v))?;
+    "auth.token-secret-key", "tokenSecretKey": |d, v| d.security().token_secret_key = Some(SecretKey::parse(v)?);
+    "auth.token-audience", "tokenAudience": |d, v| d.security().token_rules.audience = Some(v.into());
+    "auth.token-audience-claim", "tokenAudienceClaim": |d, v| d.security().token_rules.audience_claim = Some(v.into());
+    "auth.token-role-claim", "tokenAuthClaim": |d, v| d.security().token_rules.role_claim = Some(v.into());
+    "auth.superuser-roles", "superUserRoles": |d, v| d.security().superuser_roles = list(v);
+    "", "authenticationEnabled": |d, v| d.pulsar_security.authentication_enabled = flag(v)?;
+    "", "authorizationEnabled": |d, v| d.pulsar_security.authorization_enabled = Some(flag(v)?);
+    "", "authenticationProviders": |d, v| d.pulsar_security.providers = list(v);
+    "", "tlsTrustCertsFilePath": |d, v| d.pulsar_security.trusted_ca = Some(v.into());
+    "", "tlsEnabled": |d, v| d.pulsar_security.tls_enabled = flag(v)?;
+    "", "tokenPublicKey": |d, _v| d.pulsar_security.has_public_key = true;
 
-    "ledger.max-entries", "managedLedgerMaxEntriesPerLedger": |d, v| d.config.settings.rollover.entries = number(v, 1..=INT_MAX)?;
-    "ledger.max-size", "": |d, v| d.config.settings.rollover.bytes = within(units::bytes(v)?, 1..=i64::MAX)?;
-    "", "managedLedgerMaxSizePerLedgerMbytes": |d, v| d.config.settings.rollover.bytes = number::<u64>(v, 1..=INT_MAX)? << 20;
-    "ledger.max-age", "managedLedgerMaxLedgerRolloverTimeMinutes": |d, v| d.config.settings.rollover.age_ms = within(units::millis(v, units::MINUTE)?, 1..=i64::MAX)?;
+    "allow.subscription-types", "subscriptionTypesEnabled": |d, v| d.restrictions().subscription_types = subscription_types(v)?;
+    "", "subscriptionKeySharedEnable": |d, v| d.allows_key_shared = flag(v)?;
+    "allow.persistent-topics", "enablePersistentTopics": |d, v| d.restrictions().persistent_topics = flag(v)?;
+    "allow.non-persistent-topics", "enableNonPersistentTopics": |d, v| d.restrictions().non_persistent_topics = flag(v)?;
+    "allow.force-delete-tenant", "forceDeleteTenantAllowed": |d, v| d.restrictions().force_delete_tenants = flag(v)?;
+    "allow.force-delete-namespace", "forceDeleteNamespaceAllowed": |d, v| d.restrictions().force_delete_namespaces = flag(v)?;
+    "encryption-required", "encryptionRequireOnProducer": |d, v| d.restrictions().encryption_required = flag(v)?;
+    "max-tenants", "maxTenants": |d, v| d.restrictions().tenants = cap(v)?;
+    "max-namespaces-per-tenant", "maxNamespacesPerTenant": |d, v| d.restrictions().namespaces_per_tenant = cap(v)?;
+    "max-topics-per-namespace", "maxTopicsPerNamespace": |d, v| d.restrictions().topics_per_namespace = cap(v)?;
+    "max-partitions-per-topic", "maxNumPartitionsPerPartitionedTopic": |d, v| d.restrictions().partitions_per_topic = cap(v)?;
+    "max-subscriptions-per-topic", "maxSubscriptionsPerTopic": |d, v| d.restrictions().subscriptions_per_topic = cap(v)?;
+    "max-producers-per-address", "maxSameAddressProducersPerTopic": |d, v| d.restrictions().producers_per_host = cap(v)?;
+    "max-consumers-per-address", "maxSameAddressConsumersPerTopic": |d, v| d.restrictions().consumers_per_host = cap(v)?;
+    "max-connections", "brokerMaxConnections": |d, v| d.restrictions().connections = cap(v)?;
+    "max-connections-per-address", "brokerMaxConnectionsPerIp": |d, v| d.restrictions().connections_per_host = cap(v)?;
+    "max-http-connections", "maxHttpServerConnections": |d, v| d.restrictions().http_connections = cap(v)?;
+    "max-http-request-size", "httpMaxRequestSize": |d, v| d.restrictions().http_body_bytes = cap(&units::bytes(v)?.to_string())?;
+    "max-producers-per-topic", "maxProducersPerTopic": |d, v| d.policies().producers_per_topic = Some(count(v)?);
+    "max-consumers-per-topic", "maxConsumersPerTopic": |d, v| d.policies().consumers_per_topic = Some(count(v)?);
+    "max-consumers-per-subscription", "maxConsumersPerSubscription": |d, v| d.policies().consumers_per_subscription = Some(count(v)?);
+
+    "ledger.max-entries", "managedLedgerMaxEntriesPerLedger": |d, v| d.config.settings.rollover.entries = within(or_never(count(v)?.into())?.min(INT_MAX), 1..=INT_MAX)?;
+    "ledger.max-size", "": |d, v| d.config.settings.rollover.bytes = or_never(units::bytes(v)?)? as u64;
+    "", "managedLedgerMaxSizePerLedgerMbytes": |d, v| d.config.settings.rollover.bytes = or_never(i64::from(count(v)?) << 20)? as u64;
+    "ledger.max-age", "managedLedgerMaxLedgerRolloverTimeMinutes": |d, v| d.config.settings.rollover.age_ms = or_never(units::millis(v, units::MINUTE)?)? as u64;
 
     "retention.time", "defaultRetentionTimeInMinutes": |d, v| d.policies().retention.get_or_insert_default().minutes = units::minutes(v)?;
     "retention.size", "": |d, v| d.policies().retention.get_or_insert_default().megabytes = units::megabytes(v)?;
     "", "defaultRetentionSizeInMB": |d, v| d.policies().retention.get_or_insert_default().megabytes = number(v, -1..=1 << 42)?;
-    "ttl", "ttlDurationDefaultInSeconds": |d, v| d.policies().ttl_seconds = Some(within(units::seconds(v)?.into(), 0..=INT_MAX)?);
-    "subscription-expiration", "subscriptionExpirationTimeMinutes": |d, v| d.policies().subscription_expiration_minutes = Some(within(units::minutes(v)?.into(), 0..=INT_MAX)?);
+    "ttl", "ttlDurationDefaultInSeconds": |d, v| d.policies().ttl_seconds = Some(or_off(units::seconds(v)?)?);
+    "subscription-expiration", "subscriptionExpirationTimeMinutes": |d, v| d.policies().subscription_expiration_minutes = Some(or_off(units::minutes(v)?)?);
     "deduplication", "brokerDeduplicationEnabled": |d, v| d.policies().deduplication = Some(flag(v)?);
-    "compaction-threshold", "brokerServiceCompactionThresholdInBytes": |d, v| d.policies().compaction_threshold_bytes = Some(within(units::bytes(v)?, 0..=i64::MAX)?);
-    "max-unacked-per-consumer", "maxUnackedMessagesPerConsumer": |d, v| d.policies().unacknowledged_per_consumer = Some(number(v, 0..=INT_MAX)?);
-    "max-unacked-per-subscription", "maxUnackedMessagesPerSubscription": |d, v| d.policies().unacknowledged_per_subscription = Some(number(v, 0..=INT_MAX)?);
-    "schema-compatibility", "schemaCompatibilityStrategy": |d, v| d.policies().schema_compatibility = Some(serde_json::from_value(v.to_uppercase().into()).map_err(|error| error.to_string())?);
+    "compaction-threshold", "brokerServiceCompactionThresholdInBytes": |d, v| d.policies().compaction_threshold_bytes = Some(units::bytes(v)?.max(0));
+    "compaction-keeps-keyless", "topicCompactionRetainNullKey": |d, v| d.policies().compaction_keeps_keyless = Some(flag(v)?);
+    "", "brokerDeduplicationSnapshotIntervalSeconds": |d, v| d.policies().deduplication_snapshot_seconds = Some(count(v)?);
+    "max-unacked-per-consumer", "maxUnackedMessagesPerConsumer": |d, v| d.policies().unacknowledged_per_consumer = Some(count(v)?);
+    "max-unacked-per-subscription", "maxUnackedMessagesPerSubscription": |d, v| d.policies().unacknowledged_per_subscription = Some(count(v)?);
+    "schema-compatibility", "schemaCompatibilityStrategy": |d, v| d.policies().schema_compatibility = compatibility(v)?;
+    "schema-required", "isSchemaValidationEnforced": |d, v| d.policies().schema_required = Some(flag(v)?);
+    "schema-auto-update", "isAllowAutoUpdateSchemaEnabled": |d, v| d.policies().schema_auto_update = Some(flag(v)?);
+    "legacy-json-schemas", "schemaJsonAllowLegacyJacksonFormat": |d, v| d.config.settings.allows_legacy_json_schemas = flag(v)?;
 
     "auto-create.topics", "allowAutoTopicCreation": |d, v| d.policies().topic_creation.get_or_insert_default().allowed = flag(v)?;
     "auto-create.type", "allowAutoTopicCreationType": |d, v| d.policies().topic_creation.get_or_insert_default().kind = choice(v)?;
-    "auto-create.partitions", "defaultNumPartitions": |d, v| d.policies().topic_creation.get_or_insert_default().default_partitions = Some(number(v, 1..=10_000)?);
+    "auto-create.partitions", "defaultNumPartitions": |d, v| d.policies().topic_creation.get_or_insert_default().default_partitions = Some(number(v, 0..=10_000)?);
     "auto-create.subscriptions", "allowAutoSubscriptionCreation": |d, v| d.policies().subscription_creation = Some(SubscriptionCreation { allowed: flag(v)? });
 
     "backlog-quota.size", "backlogQuotaDefaultLimitBytes": |d, v| d.quota.limit_size = units::bytes(v)?;
     "", "backlogQuotaDefaultLimitGB": |d, v| d.quota_gigabytes = Some(units::bytes(&format!("{v}G")).map_err(|_| format!("{v:?} is not a number"))?);
     "backlog-quota.age", "backlogQuotaDefaultLimitSecond": |d, v| d.quota.limit_time = units::seconds(v)?;
     "backlog-quota.policy", "backlogQuotaDefaultRetentionPolicy": |d, v| d.quota.policy = choice(v)?;
+    "backlog-quota.enforced", "backlogQuotaCheckEnabled": |d, v| d.policies().quotas_enforced = Some(flag(v)?);
     "backlog-quota.age-policy", "": |d, v| d.age_quota_action = Some(choice(v)?);
 
     "delayed-delivery.enabled", "delayedDeliveryEnabled": |d, v| d.policies().delayed_delivery.get_or_insert_default().active = flag(v)?;
@@ -102,47 +158,12 @@ keys! {
     "dead-letter.max-replays", "": |d, v| d.letters().max_replays = Some(number(v, 0..=INT_MAX)?);
 }
 
-const INT_MAX: i64 = i32::MAX as i64;
-
-fn within<T: TryFrom<i64>>(value: i64, range: RangeInclusive<i64>) -> Result<T, String> {
-    let bounds = if *range.end() >= INT_MAX && value < *range.start() {
-        format!("{} or more", range.start())
-    } else {
-        format!("from {} to {}", range.start(), range.end())
-    };
-    Some(value)
-        .filter(|value| range.contains(value))
-        .and_then(|value| value.try_into().ok())
-        .ok_or_else(|| format!("{value} is not {bounds}"))
-}
-
-fn number<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) -> Result<T, String> {
-    within(text.replace('_', "").parse().map_err(|_| format!("{text:?} is not a whole number"))?, range)
-}
-
-/// `a,b`, or a TOML array of strings.
-fn list(text: &str) -> Vec<String> {
-    let items = text.trim_matches(['[', ']']).split(',').map(|item| item.trim().trim_matches(['"', '\'']));
-    items.filter(|item| !item.is_empty()).map(String::from).collect()
-}
-
-fn flag(text: &str) -> Result<bool, String> {
-    match &*text.to_lowercase() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(format!("{text:?} is neither true nor false")),
+/// `UNDEFINED` is Pulsar's word for leaving it unset.
+fn compatibility(text: &str) -> Result<Option<Compatibility>, String> {
+    match text.to_uppercase().as_str() {
+        "UNDEFINED" => Ok(None),
+        name => serde_json::from_value(name.into()).map_err(|error| error.to_string()),
     }
-}
-
-fn choice<T: clap::ValueEnum>(text: &str) -> Result<T, String> {
-    let names = || {
-        T::value_variants()
-            .iter()
-            .filter_map(T::to_possible_value)
-            .map(|value| value.get_name().to_owned())
-            .collect::<Vec<_>>()
-    };
-    T::from_str(text, true).map_err(|_| format!("{text:?} is not one of {}", names().join(", ")))
 }
 
 fn is_own_name(own: &str, key: &str) -> bool {
@@ -175,12 +196,21 @@ impl<'a> Draft<'a> {
             letters,
             letters_switch: None,
             letters_mentioned: false,
-            needs_authentication: false,
+            allows_key_shared: true,
+            pulsar_security: PulsarSecurity::default(),
         }
     }
 
     fn policies(&mut self) -> &mut Policies {
         &mut self.config.policies
+    }
+
+    fn security(&mut self) -> &mut Security {
+        &mut self.config.security
+    }
+
+    fn restrictions(&mut self) -> &mut Restrictions {
+        &mut self.config.settings.restrictions
     }
 
     fn letters(&mut self) -> &mut DeadLetterPolicy {
@@ -194,8 +224,13 @@ impl<'a> Draft<'a> {
 
     /// `None` if there is no such key.
     pub fn set(&mut self, key: &str, value: &str) -> Option<Result<(), String>> {
-        let (.., setter) =
+        let (own, _, setter) =
             KEYS.iter().find(|(own, pulsar, _)| is_own_name(own, key) || is_pulsars_name(pulsar, key))?;
+        if value.is_empty() && !OFF_WHEN_EMPTY.contains(own) {
+            // A `broker.conf` lists every key, with or without a value. In TOML it is a template's slip.
+            let guards_access = is_own_name(own, key) && (own.starts_with("auth.") || own.starts_with("tls."));
+            return Some(if guards_access { Err("the value is empty".into()) } else { Ok(()) });
+        }
         // The back-off's bounds are checked against each other once both are known.
         let alone = |letters: &DeadLetterPolicy| Policies {
             dead_letter: Some(DeadLetterPolicy { backoff: None, ..letters.clone() }),
@@ -204,21 +239,22 @@ impl<'a> Draft<'a> {
         Some(setter(self, value).and_then(|()| alone(&self.letters).check().map_err(|refusal| refusal.reason)))
     }
 
-    pub fn finish(self) -> Result<(), String> {
-        // Ignoring this would open a broker that its operator believes to be closed.
-        if self.needs_authentication && self.config.security.token_secret_key.is_none() {
-            return Err("authenticationEnabled needs tokenSecretKey".into());
-        }
+    pub fn finish(self, file: &str) -> Result<(), String> {
+        self.pulsar_security.apply(file, &mut self.config.security, &mut self.config.ignored);
+        self.config.settings.restrictions.subscription_types[SubscriptionType::KeyShared as usize] &=
+            self.allows_key_shared;
         let (policies, mut quota) = (&mut self.config.policies, self.quota);
         quota.limit_size = self.quota_gigabytes.filter(|&bytes| bytes > 0).unwrap_or(quota.limit_size);
         policies.size_quota = (quota.limit_size >= 0).then_some(Quota { limit_time: -1, ..quota });
-        policies.age_quota = (quota.limit_time >= 0).then_some(Quota {
+        policies.age_quota = (quota.limit_time > 0).then_some(Quota {
             limit_size: -1,
             policy: self.age_quota_action.unwrap_or(quota.policy),
             ..quota
         });
         policies.dead_letter = self.letters_switch.unwrap_or(self.letters_mentioned).then_some(self.letters);
-        policies.topic_creation.iter_mut().for_each(|creation| _ = creation.default_partitions.get_or_insert(1));
+        if let Some(creation) = &mut policies.topic_creation {
+            creation.default_partitions.get_or_insert(1);
+        }
         policies.check().map_err(|refusal| refusal.reason)
     }
 }

@@ -10,6 +10,7 @@ use crate::broker::{ANY_ACTION, Action};
 use crate::refusal::{Refusal, Result};
 
 pub fn identify(app: &App, headers: &HeaderMap, certified: Option<&str>) -> Result<Identity> {
+    app.site.authenticator.check_not_proxied(headers.contains_key("x-original-principal"))?;
     let token = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
     app.site.authenticator.identify(token, certified, app.broker.services.clock.now().wall)
 }
@@ -22,16 +23,48 @@ pub fn authorize(call: &Call, method: &Method, route: &str) -> Result<()> {
         let refusal = || Refusal::forbidden(format!("the role {:?} is not a superuser", who.role));
         return if who.is_superuser || is_own_tenant { Ok(()) } else { Err(refusal()) };
     }
-    let is_discovery = route.starts_with("/lookup/")
-        || route.starts_with("/admin/v2/schemas/")
-        || ["/partitions", "/topics"].iter().any(|end| route.ends_with(end));
-    let needs: &[&[Action]] = match route.split_once("/dead-letters") {
-        Some((_, "/replay")) => &[&[Action::Consume], &[Action::Produce]],
-        Some(_) => &[&[Action::Consume]],
-        None if reads && is_discovery => &[ANY_ACTION],
-        None => &[&[]],
-    };
-    needs.iter().try_for_each(|actions| broker.authorize(who, &call.namespace_name()?, actions))
+    needs(method, route).iter().try_for_each(|actions| broker.authorize(who, &call.namespace_name()?, actions))
+}
+
+/// The grants that open a route within a namespace, as in Pulsar. The role needs one action of each list.
+fn needs(method: &Method, route: &str) -> &'static [&'static [Action]] {
+    const ADMIN: &[&[Action]] = &[&[]];
+    const EITHER: &[&[Action]] = &[ANY_ACTION];
+    const CONSUME: &[&[Action]] = &[&[Action::Consume]];
+    const PRODUCE: &[&[Action]] = &[&[Action::Produce]];
+
+    let rest = route.split_once("{topic}").or_else(|| route.split_once("{namespace}")).map_or("", |(_, rest)| rest);
+    let (first, reads) = (rest.split('/').nth(1).unwrap_or_default(), method == Method::GET);
+    if route.starts_with("/ebbline/") {
+        return match rest.split_once("/dead-letters") {
+            Some((_, "/replay")) => &[&[Action::Consume], &[Action::Produce]],
+            Some(_) => CONSUME,
+            None => ADMIN,
+        };
+    }
+    if route.starts_with("/admin/v2/schemas/") {
+        return match first {
+            _ if reads => EITHER,
+            "version" => EITHER,
+            "schema" if method == Method::POST => PRODUCE,
+            _ => ADMIN,
+        };
+    }
+    if route.starts_with("/admin/v2/namespaces/") {
+        return match first {
+            "topics" => EITHER,
+            "clearBacklog" | "unsubscribe" => CONSUME,
+            _ => ADMIN,
+        };
+    }
+    match first {
+        "subscription" | "subscriptions" | "all_subscription" => CONSUME,
+        "ledger" | "examinemessage" | "messageid" | "lastMessageId" => CONSUME,
+        // The first of these is a lookup, or the list of topics.
+        "" | "partitioned" | "partitions" | "properties" if reads => EITHER,
+        "stats" | "internalStats" | "partitioned-stats" | "partitioned-internalStats" => EITHER,
+        _ => ADMIN,
+    }
 }
 
 /// A browser says which page is asking. A page can also point its own name at the loopback

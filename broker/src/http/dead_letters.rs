@@ -38,12 +38,13 @@ impl Order {
 }
 
 /// Letters outlive their subscription and topic, so those need exist only if there are none.
-fn origin(call: &Call) -> Result<Origin> {
+async fn origin(call: &Call) -> Result<Origin> {
     let name = call.topic_name()?;
     let origin = Origin::new(&name, call.subscription()?);
     if origin.topic != name && call.broker.partitioned(&origin.topic).is_some() {
         return Err(Refusal::invalid(format!("all partitions share their dead letters, so name {}", origin.topic)));
     }
+    call.broker.catch_up_with_letters(&origin).await?;
     if call.broker.letter_count(&origin) == 0 {
         call.on_each(|topic| topic.subscription_record(&origin.subscription))?;
     }
@@ -53,7 +54,7 @@ fn origin(call: &Call) -> Result<Origin> {
 async fn list(call: Call) -> Reply {
     let reason = call.query::<String>("reason")?.map(|reason| decode(json!(reason))).transpose()?;
     let (origin, filter) = (
-        origin(&call)?,
+        origin(&call).await?,
         LetterFilter { key: call.query("key")?, reason, before: call.query("before")?, ..LetterFilter::default() },
     );
     let letters = call.broker.list_letters(&origin, &filter, call.query("after")?, call.page_size()?).await?;
@@ -76,11 +77,11 @@ async fn replay(call: Call) -> Reply {
         return Err(Refusal::invalid("ratePerSecond must be above 0; leave it out for full speed"));
     }
     json(
-        json!({ "replayed": call.broker.replay_letters(&origin(&call)?, &order.filter()?, order.rate_per_second, order.to_all).await? }),
+        json!({ "replayed": call.broker.replay_letters(&origin(&call).await?, &order.filter()?, order.rate_per_second, order.to_all).await? }),
     )
 }
 
 async fn discard(call: Call) -> Reply {
     let order: Order = call.optional_body()?.unwrap_or_default();
-    json(json!({ "discarded": call.broker.discard_letters(&origin(&call)?, &order.filter()?).await? }))
+    json(json!({ "discarded": call.broker.discard_letters(&origin(&call).await?, &order.filter()?).await? }))
 }

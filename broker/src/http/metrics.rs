@@ -1,4 +1,5 @@
-//! `/metrics` in Prometheus's text format, with Pulsar's names where the meaning is the same.
+//! `/metrics` in Prometheus's text format. Pulsar's names keep their meaning, except that a backlog
+//! counts messages and not entries.
 
 use std::fmt::Write;
 
@@ -35,10 +36,11 @@ const OF_TOPICS: [Metric; 16] = [
     ("ebbline_refused_sends_total", "Sends refused for a quota or a full disk.", "totalSendsRefused"),
 ];
 
-const OF_SUBSCRIPTIONS: [Metric; 17] = [
+const OF_SUBSCRIPTIONS: [Metric; 18] = [
     ("pulsar_out_messages_total", "Messages delivered.", "msgOutCounter"),
     ("pulsar_out_bytes_total", "Bytes delivered.", "bytesOutCounter"),
     ("pulsar_subscription_back_log", "Unacknowledged messages.", "msgBacklog"),
+    ("ebbline_subscription_backlog_entries", "Unacknowledged entries: a batch is one.", "backlogEntries"),
     ("pulsar_subscription_back_log_no_delayed", "Unacknowledged messages that are due.", "msgBacklogNoDelayed"),
     ("pulsar_subscription_delayed", "Messages that are not due yet.", "msgDelayed"),
     ("pulsar_subscription_unacked_messages", "Messages in consumers' hands.", "unackedMessages"),

@@ -6,6 +6,8 @@ mod console;
 mod dead_letters;
 mod entries;
 mod metrics;
+mod names;
+mod namespace_description;
 mod namespaces;
 mod overview;
 mod policies;
@@ -27,6 +29,7 @@ use axum::{Json, Router};
 use serde_json::json;
 
 use crate::broker::Broker;
+use crate::policy::capped;
 use crate::refusal::{Refusal, Result};
 use crate::site::{Site, Visitor};
 
@@ -50,6 +53,7 @@ struct App {
 type Routes = Router<App>;
 
 pub fn routes(broker: Arc<Broker>, site: Arc<Site>) -> Router {
+    let body_bytes_max = capped(broker.restrictions().http_body_bytes, BODY_BYTES_MAX);
     let app = App { broker, site };
     let groups =
         [cluster::routes, namespaces::routes, policies::routes, topics::routes, subscriptions::routes, entries::routes];
@@ -63,7 +67,7 @@ pub fn routes(broker: Arc<Broker>, site: Arc<Site>) -> Router {
         .layer(middleware::from_fn_with_state(app.clone(), guard))
         // It holds no data, and has to load before it can ask for a token.
         .merge(console::routes())
-        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+        .layer(DefaultBodyLimit::max(body_bytes_max))
         .with_state(app)
 }
 
@@ -80,7 +84,8 @@ async fn unknown(method: Method, uri: Uri) -> Refusal {
     }
 }
 
-/// Keeps strangers and web pages out, and answers a change only once it is durable.
+/// Keeps strangers and web pages out, and answers a change only once it is durable. A read waits
+/// for the catalogue, so that a crash cannot take back a name, a count or a version that it gave.
 async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
     access::check_origin(&app, request.headers())?;
     if request.uri().path() != HEALTH {
@@ -88,14 +93,26 @@ async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Resu
         let identity = access::identify(&app, request.headers(), certified)?;
         request.extensions_mut().insert(identity);
     }
-    let changes = request.method() != Method::GET;
+    let (changes, is_about_names) = (request.method() != Method::GET, is_about_names(request.uri().path()));
     let response = next.run(request).await;
-    if changes {
+    let durable = async {
+        match (changes, is_about_names) {
+            (true, _) => app.broker.sync().await,
+            (false, true) => app.broker.sync_catalogue().await,
+            (false, false) => Ok(()),
+        }
+    };
+    let unsure = |_| {
         let why = if app.broker.store().is_full() { "disk full" } else { "the disk does not answer" };
-        let unsure = |_| Refusal::try_again(format!("{why}: the change is in force, but not durable yet"));
-        tokio::time::timeout(SYNC_TIME, app.broker.sync()).await.map_err(unsure)??;
-    }
+        Refusal::try_again(format!("{why}: the change is in force, but not durable yet"))
+    };
+    tokio::time::timeout(SYNC_TIME, durable).await.map_err(unsure)??;
     Ok(response)
+}
+
+/// The reads whose answers clients keep. Statistics must not wait, least of all when the disk is in trouble.
+fn is_about_names(path: &str) -> bool {
+    path.starts_with("/admin/v2/schemas/") || path.ends_with("/partitions")
 }
 
 impl IntoResponse for Refusal {

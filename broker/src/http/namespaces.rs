@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use axum::response::IntoResponse;
 use axum::routing::{get, post, put};
-use serde_json::{Value, json};
 
 use super::request::{Call, Reply, done, json};
-use super::{NAMESPACE, Routes, policies};
-use crate::broker::{CLUSTER, Scope};
+use super::{NAMESPACE, Routes, namespace_description};
+use crate::broker::{CLUSTER, Grant, Scope};
 use crate::refusal::{Refusal, Result};
 use crate::topic::Topic;
 
@@ -26,9 +25,7 @@ pub fn routes() -> Routes {
         });
     let delete = async |call: Call| done(call.broker.delete_namespace(&call.namespace()?, call.flag("force"))?);
     let grants =
-        post(async |call: Call| done(call.broker.grant(&call.namespace()?, call.text("role"), call.body()?)?)).delete(
-            async |call: Call| done(call.broker.grant(&call.namespace()?, call.text("role"), Default::default())?),
-        );
+        post(async |call: Call| grant(&call, &call.body::<Vec<Grant>>()?)).delete(async |call: Call| grant(&call, &[]));
     Routes::new()
         .route("/admin/v2/tenants", get(async |call: Call| json(call.broker.tenants())))
         .route("/admin/v2/tenants/{tenant}", tenant)
@@ -48,12 +45,16 @@ pub fn routes() -> Routes {
         .route(&format!("{NAMESPACE}/property/{{key}}/{{value}}"), put(set_property))
         .route(
             &format!("{NAMESPACE}/permissions"),
-            get(async |call: Call| json(call.broker.namespace(&call.namespace()?)?.permissions)),
+            get(async |call: Call| json(call.broker.namespace(&call.namespace()?)?.grants())),
         )
         .route(&format!("{NAMESPACE}/permissions/{{role}}"), grants)
         .route(&format!("{NAMESPACE}/clearBacklog"), post(clear_backlog))
         .route(&format!("{NAMESPACE}/clearBacklog/{{subscription}}"), post(clear_backlog))
         .route(&format!("{NAMESPACE}/unsubscribe/{{subscription}}"), post(unsubscribe))
+}
+
+fn grant(call: &Call, grants: &[Grant]) -> Reply {
+    done(call.broker.grant(&call.namespace()?, call.text("role"), grants)?)
 }
 
 async fn unload(call: Call) -> Reply {
@@ -88,30 +89,22 @@ async fn list(call: Call) -> Reply {
 
 async fn describe(call: Call) -> Reply {
     let namespace = call.namespace()?;
-    let mut description = policies::as_pulsars(&call.broker.policies(&Scope::Namespace(namespace.clone())));
-    description["replication_clusters"] = json!([CLUSTER]);
-    description["bundles"] = json!({ "boundaries": ["0x00000000", "0xffffffff"], "numBundles": 1 });
-    description["properties"] = json!(call.broker.namespace(&namespace)?.properties);
-    json(description)
-}
-
-fn check_clusters(clusters: &Value) -> Result<()> {
-    match clusters.as_array().into_iter().flatten().find(|cluster| *cluster != CLUSTER) {
-        Some(other) => Err(Refusal::precondition(format!(
-            "geo-replication is not supported by Ebbline: its only cluster is {CLUSTER:?}, not {other}"
-        ))),
-        None => Ok(()),
-    }
+    let policies = call.broker.policies(&Scope::Namespace(namespace.clone()));
+    json(namespace_description::describe(&call.broker.namespace(&namespace)?, &policies))
 }
 
 async fn create(call: Call) -> Reply {
-    let body: Value = call.optional_body()?.unwrap_or_default();
-    check_clusters(&body["replication_clusters"])?;
-    done(call.broker.create_namespace(&call.namespace_name()?, &policies::from_pulsars(&body)?)?)
+    let (record, policies) = namespace_description::read(&call.optional_body()?.unwrap_or_default())?;
+    done(call.broker.create_namespace(&call.namespace_name()?, &record, &policies)?)
 }
 
 async fn set_clusters(call: Call) -> Reply {
-    done(call.namespace().and(check_clusters(&call.body()?))?)
+    let clusters: Vec<String> = call.body()?;
+    call.namespace()?;
+    if clusters.is_empty() {
+        return Err(Refusal::precondition(format!("a namespace needs a cluster, and the only one is {CLUSTER:?}")));
+    }
+    done(namespace_description::check_clusters(&clusters)?)
 }
 
 async fn set_properties(call: Call) -> Reply {

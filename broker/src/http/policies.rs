@@ -3,11 +3,11 @@
 use axum::routing::{MethodRouter, get, post};
 use serde_json::{Map, Value, json};
 
-use super::request::{Call, Reply, decode, done, json};
+use super::request::{Call, Reply, decode, decode_leniently, done, json};
 use super::{NAMESPACE, OWN_NAMESPACE, OWN_SUBSCRIPTION, OWN_TOPIC, Routes, TOPIC};
 use crate::broker::{Action, Scope};
 use crate::name::TopicName;
-use crate::policy::{Policies, Quota};
+use crate::policy::{Compatibility, Policies, Quota};
 use crate::refusal::{Refusal, Result};
 
 /// The field; its route under a namespace and under a topic; its key in a namespace's description.
@@ -69,6 +69,14 @@ const PULSARS: [(&str, &str, &str, &str); 19] = [
 ];
 /// Pulsar's name for a compatibility strategy that is not set.
 const UNDEFINED: &str = "UNDEFINED";
+/// Pulsar's admin client removes these by posting nothing.
+const REMOVED_BY_NULL: [&str; 5] = [
+    "delayed_delivery",
+    "deduplication_snapshot_seconds",
+    "topic_creation",
+    "subscription_creation",
+    "schema_compatibility",
+];
 const QUOTAS: [(&str, &str); 2] = [("size_quota", "destination_storage"), ("age_quota", "message_age")];
 
 pub fn routes() -> Routes {
@@ -121,9 +129,18 @@ async fn in_force(call: Call) -> Reply {
 
 fn methods(field: &'static str) -> MethodRouter<super::App> {
     let set = async move |call: Call| {
-        // Alone among the policies, a topic's TTL travels in the query.
-        let in_query = call.query::<i64>("messageTTL")?.filter(|_| field == "ttl_seconds");
-        store(&call, field, in_query.map_or_else(|| call.body(), |seconds| Ok(seconds.into()))?)
+        // On a topic, these two travel in the query.
+        let in_query = match field {
+            "ttl_seconds" => call.query::<i64>("messageTTL")?,
+            "subscription_expiration_minutes" => call.query::<i64>("subscriptionExpirationTime")?,
+            _ => None,
+        };
+        let value = match in_query {
+            Some(number) => number.into(),
+            None if REMOVED_BY_NULL.contains(&field) => call.optional_body()?.unwrap_or_default(),
+            None => call.body()?,
+        };
+        store(&call, field, value)
     };
     let get_one = async move |call: Call| match json!(read(&call)?)[field].take() {
         Value::Null if matches!(field, "schema_required" | "schema_auto_update") => json(field == "schema_auto_update"),
@@ -152,7 +169,7 @@ fn store(call: &Call, field: &str, value: Value) -> Reply {
     let change = |policies: &mut Policies| {
         let mut fields = json!(policies);
         fields[field] = if value == UNDEFINED { Value::Null } else { value };
-        *policies = decode(fields)?;
+        *policies = decode_leniently(fields)?;
         // The broker will write dead letters there on the author's behalf.
         let target =
             policies.dead_letter.as_ref().filter(|_| field == "dead_letter").and_then(|policy| policy.topic.as_ref());
@@ -197,5 +214,20 @@ pub fn from_pulsars(description: &Value) -> Result<Policies> {
     let quotas =
         QUOTAS.into_iter().map(|(field, name)| (field.to_owned(), description["backlog_quota_map"][name].clone()));
     let others = PULSARS.into_iter().map(|(field, .., key)| (field.to_owned(), description[key].clone()));
-    decode(Value::Object(quotas.chain(others).filter(|(_, value)| *value != UNDEFINED && *value != "").collect()))
+    let set = quotas.chain(others).filter(|(_, value)| *value != UNDEFINED && *value != "");
+    let mut policies: Policies = decode(Value::Object(set.collect()))?;
+    // The older way to say the same, which the newer one outranks.
+    let older = match description["schema_auto_update_compatibility_strategy"].as_str().unwrap_or_default() {
+        "AutoUpdateDisabled" => Some(Compatibility::AlwaysIncompatible),
+        "AlwaysCompatible" => Some(Compatibility::AlwaysCompatible),
+        "Backward" => Some(Compatibility::Backward),
+        "Forward" => Some(Compatibility::Forward),
+        "Full" => Some(Compatibility::Full),
+        "BackwardTransitive" => Some(Compatibility::BackwardTransitive),
+        "ForwardTransitive" => Some(Compatibility::ForwardTransitive),
+        "FullTransitive" => Some(Compatibility::FullTransitive),
+        _ => None,
+    };
+    policies.schema_compatibility = policies.schema_compatibility.or(older);
+    Ok(policies)
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{App, access};
+use super::{App, access, names};
 use crate::auth::Identity;
 use crate::broker::{Broker, Scope};
 use crate::name::{Namespace, TopicName, check_subscription};
@@ -58,13 +58,16 @@ impl FromRequest<App> for Call {
         if let Some((name, _)) = path.iter().find(|(_, value)| value.is_empty()) {
             return Err(Refusal::invalid(format!("the {name} in the path is empty")));
         }
+        if path.get("domain").is_some_and(|domain| domain != "persistent" && domain != "non-persistent") {
+            return Err(super::unsupported(&parts.method, &parts.uri));
+        }
         let query = Query::try_from_uri(&parts.uri).map_err(|rejection| Refusal::invalid(rejection.body_text()))?.0;
         let host = app.site.host.clone().unwrap_or_else(|| access::host_name(&parts.headers));
         let (identity, method) = (parts.extensions.remove::<Identity>().unwrap_or_default(), parts.method.clone());
         let route = parts.extensions.get::<MatchedPath>().map_or(String::new(), |route| route.as_str().into());
-        if parts.headers.get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"Pulsar-Java")) {
-            decode_as_java_encodes(&mut path, &route, parts.uri.path());
-        }
+        let agent = parts.headers.get("user-agent").map_or(&[][..], |agent| agent.as_bytes());
+        let is_pulsars_client = agent.starts_with(b"Pulsar-") || agent.starts_with(b"pulsar-admin-go");
+        names::decode(&app.broker, &mut path, &route, parts.uri.path(), !is_pulsars_client);
         let body = Bytes::from_request(Request::from_parts(parts, body), app).await;
         let body = body.map_err(|rejection| Refusal {
             status: rejection.status().as_u16(),
@@ -72,19 +75,6 @@ impl FromRequest<App> for Call {
         })?;
         let call = Call { broker: app.broker.clone(), site: app.site.clone(), identity, host, path, query, body };
         access::authorize(&call, &method, &route).map(|()| call)
-    }
-}
-
-/// Java's admin client form-encodes a topic's name, and a subscription's twice.
-fn decode_as_java_encodes(path: &mut HashMap<String, String>, route: &str, raw_path: &str) {
-    let decode =
-        |text: &str| percent_encoding::percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
-    for (pattern, raw) in route.split('/').zip(raw_path.split('/')) {
-        match pattern {
-            "{topic}" => _ = path.insert("topic".into(), decode(raw)),
-            "{subscription}" => _ = path.entry("subscription".into()).and_modify(|name| *name = decode(name)),
-            _ => {}
-        }
     }
 }
 
@@ -125,11 +115,7 @@ impl Call {
         if self.body.trim_ascii().is_empty() {
             return Ok(None);
         }
-        let mut body: Value = decode(&mut serde_json::Deserializer::from_slice(&self.body))?;
-        decode(&body).or_else(|refusal| {
-            unquote_numbers(&mut body);
-            decode(&body).map_err(|_| refusal)
-        })
+        decode_leniently(decode(&mut serde_json::Deserializer::from_slice(&self.body))?)
     }
 
     pub fn body<T: DeserializeOwned>(&self) -> Result<T> {
@@ -147,19 +133,12 @@ impl Call {
         self.broker.namespace(&namespace).map(|_| namespace).map_err(|_| Refusal::not_found("Namespace does not exist"))
     }
 
-    pub fn is_persistent(&self) -> Result<bool> {
-        match self.text("domain") {
-            "" | "persistent" => Ok(true),
-            "non-persistent" => Ok(false),
-            other => {
-                Err(Refusal::unsupported(format!("the routes under /admin/v2/{other} are not supported by Ebbline")))
-            }
-        }
+    pub fn is_persistent(&self) -> bool {
+        self.text("domain") != "non-persistent"
     }
 
     pub fn topic_name(&self) -> Result<TopicName> {
-        let persistent = self.is_persistent()?;
-        TopicName::new(self.namespace_name()?, persistent, self.text("topic"))
+        TopicName::new(self.namespace_name()?, self.is_persistent(), self.text("topic"))
     }
 
     pub fn subscription(&self) -> Result<&str> {
@@ -207,10 +186,21 @@ pub fn decode<'de, T: serde::Deserialize<'de>>(json: impl serde::Deserializer<'d
 }
 
 /// Pulsar takes `"10"` where it wants 10, and scripts rely on that.
+pub fn decode_leniently<T: DeserializeOwned>(mut json: Value) -> Result<T> {
+    decode(&json).or_else(|refusal| {
+        unquote_numbers(&mut json);
+        decode(&json).map_err(|_| refusal)
+    })
+}
+
 fn unquote_numbers(value: &mut Value) {
     match value {
         Value::Object(fields) => fields.values_mut().for_each(unquote_numbers),
-        Value::String(text) => text.parse::<i64>().into_iter().for_each(|number| *value = number.into()),
+        Value::String(text) => {
+            if let Ok(number) = text.parse::<i64>() {
+                *value = number.into();
+            }
+        }
         _ => {}
     }
 }

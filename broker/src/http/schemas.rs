@@ -64,10 +64,12 @@ fn posted(call: &Call) -> Result<SchemaRecord> {
     let (kind, mut data) = (posted.kind.to_uppercase(), posted.schema.unwrap_or_default().into_bytes());
     if kind == "KEY_VALUE" {
         let parts: Value = serde_json::from_slice(&data).map_err(Refusal::invalid_schema)?;
-        data = SchemaRecord::join_key_and_value(
-            ["key", "value"]
-                .map(|name| parts[name].as_str().map_or_else(|| parts[name].to_string(), String::from).into_bytes()),
-        );
+        let part = |name: &str| match &parts[name] {
+            Value::Null => Vec::new(),
+            Value::String(text) => text.clone().into_bytes(),
+            definition => definition.to_string().into_bytes(),
+        };
+        data = SchemaRecord::join_key_and_value(["key", "value"].map(part));
     }
     SchemaRecord::new(&kind, data, posted.properties.unwrap_or_default())
 }
@@ -81,6 +83,8 @@ async fn upload(call: Call) -> Reply {
 async fn compatibility(call: Call) -> Reply {
     let name = call.topic_name()?;
     let strategy = call.broker.schema_strategy(&name);
-    let fits = call.broker.check_schema(&name, &posted(&call)?, strategy).is_ok();
+    let schema = posted(&call)?;
+    call.broker.validate_schema(&schema)?;
+    let fits = call.broker.check_schema(&name, &schema, strategy).is_ok();
     json(json!({ "compatibility": fits, "isCompatibility": fits, "schemaCompatibilityStrategy": strategy }))
 }

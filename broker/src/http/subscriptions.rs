@@ -7,8 +7,9 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post, put};
 use cursor::{AckSet, Position};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::request::{Call, Reply, done, json};
+use super::request::{Call, Reply, decode_leniently, done, json};
 use super::{OWN_TOPIC, Routes, TOPIC};
 use crate::refusal::{Refusal, Result};
 use crate::topic::Start;
@@ -56,13 +57,18 @@ struct Place {
     properties: Option<BTreeMap<String, String>>,
 }
 
+/// The earliest place, so that a body with a misspelt field skips nothing.
 impl Default for Place {
     fn default() -> Place {
-        Place { ledger_id: i64::MAX, entry_id: i64::MAX, batch_index: -1, excluded: false, properties: None }
+        Place { ledger_id: -1, entry_id: -1, batch_index: -1, excluded: false, properties: None }
     }
 }
 
 impl Place {
+    fn latest() -> Place {
+        Place { ledger_id: i64::MAX, entry_id: i64::MAX, ..Place::default() }
+    }
+
     fn at(&self) -> Position {
         position_from(self.ledger_id, self.entry_id)
     }
@@ -81,7 +87,11 @@ async fn create(call: Call) -> Reply {
     if call.flag("replicated") {
         return Err(Refusal::unsupported("replicated subscriptions are not supported by Ebbline"));
     }
-    let (name, place) = (call.topic_name()?, call.optional_body::<Place>()?.unwrap_or_default());
+    let (name, body) = (call.topic_name()?, call.optional_body::<Value>()?.unwrap_or(json!({})));
+    let mut place: Place = decode_leniently(body.clone())?;
+    if body.get("ledgerId").is_none() {
+        place = Place { properties: place.properties, ..Place::latest() };
+    }
     let (subscription, kind) = (call.subscription()?, call.query::<SubscriptionType>("type")?);
     if call.broker.partition_count(&name, true)? == 0 {
         call.broker.topic_for_client(&name, true)?;
@@ -94,7 +104,7 @@ async fn create(call: Call) -> Reply {
 }
 
 fn check_persistent(call: &Call) -> Result<()> {
-    if call.is_persistent()? { Ok(()) } else { Err(Refusal::unsupported("a non-persistent topic has no backlog")) }
+    if call.is_persistent() { Ok(()) } else { Err(Refusal::unsupported("a non-persistent topic has no backlog")) }
 }
 
 async fn expire_by_age(call: Call) -> Reply {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use axum::routing::{delete, get, post, put};
 use serde_json::{Map, Value, json};
 
-use super::request::{Call, Reply, decode, done, json};
+use super::request::{Call, Reply, decode, decode_leniently, done, json};
 use super::{Routes, TOPIC};
-use crate::broker::PartitionedRecord;
+use crate::broker::{PartitionedRecord, check_partitioned_name};
 use crate::name::TopicName;
 use crate::refusal::{Refusal, Result};
 use crate::topic::{CompactionStatus, Topic};
@@ -82,12 +82,11 @@ fn trimmed(call: &Call, mut stats: Value) -> Value {
 }
 
 fn in_domain(call: &Call, names: impl Iterator<Item = TopicName>) -> Reply {
-    let persistent = call.is_persistent()?;
+    let persistent = call.is_persistent();
     json(names.filter(|name| name.persistent == persistent).collect::<Vec<_>>())
 }
 
 async fn list(call: Call) -> Reply {
-    call.is_persistent()?;
     in_domain(&call, call.broker.topics_in(&call.namespace()?).iter().map(|handle| handle.name.clone()))
 }
 
@@ -109,7 +108,7 @@ async fn partition_count(call: Call) -> Reply {
 /// The body is a count, or an object with the count and properties.
 async fn create_partitioned(call: Call) -> Reply {
     let body: Value = call.body()?;
-    let count: i64 = decode(body.get("partitions").unwrap_or(&body))?;
+    let count: i64 = decode_leniently(body.get("partitions").unwrap_or(&body).clone())?;
     let properties: Option<BTreeMap<String, String>> = decode(body.get("properties").unwrap_or(&Value::Null))?;
     let record =
         PartitionedRecord { partitions: count.try_into().unwrap_or(0), properties: properties.unwrap_or_default() };
@@ -118,6 +117,7 @@ async fn create_partitioned(call: Call) -> Reply {
 
 fn per_partition(call: &Call, stats: fn(&mut Topic) -> Value) -> Result<Value> {
     let name = call.topic_name()?;
+    check_partitioned_name(&name)?;
     let record = call
         .broker
         .partitioned(&name)
@@ -133,6 +133,11 @@ async fn partitioned_stats(call: Call) -> Reply {
     total["averageMsgSize"] = (total["bytesInCounter"].as_f64().unwrap_or(0.0)
         / total["msgInCounter"].as_f64().unwrap_or(0.0).max(1.0))
     .into();
+    let all = parts["partitions"].as_object().into_iter().flat_map(Map::values);
+    let oldest = all.max_by_key(|stats| stats["oldestBacklogMessageAgeSeconds"].as_i64());
+    for field in ["oldestBacklogMessageAgeSeconds", "oldestBacklogMessageSubscriptionName"] {
+        total[field] = oldest.map_or(Value::Null, |stats| stats[field].clone());
+    }
     total["metadata"] = parts["metadata"].take();
     total["partitions"] =
         if call.query("perPartition")? == Some(false) { json!({}) } else { parts["partitions"].take() };
@@ -151,7 +156,12 @@ fn add(total: &mut Value, key: &str, part: &Value) {
         (Value::Bool(total), Value::Bool(part)) => *total |= part,
         (Value::Number(sum), Value::Number(number)) => {
             *total = match sum.as_i64().zip(number.as_i64()) {
-                Some((sum, number)) => if is_level { sum.max(number) } else { sum.saturating_add(number) }.into(),
+                // -1 stands for an empty backlog.
+                Some((first, second)) if key.starts_with("earliestMsgPublishTime") => {
+                    [first, second].into_iter().filter(|&time| time >= 0).min().unwrap_or(-1).into()
+                }
+                Some((first, second)) if is_level => first.max(second).into(),
+                Some((first, second)) => first.saturating_add(second).into(),
                 None => (sum.as_f64().unwrap_or(0.0) + number.as_f64().unwrap_or(0.0)).into(),
             };
         }
@@ -165,7 +175,7 @@ async fn properties(call: Call) -> Reply {
 }
 
 async fn set_properties(call: Call) -> Reply {
-    let added: BTreeMap<String, String> = call.body()?;
+    let added: BTreeMap<String, String> = call.optional_body()?.unwrap_or_default();
     done(call.broker.update_topic_properties(&call.topic_name()?, |properties| properties.extend(added))?)
 }
 

@@ -3,11 +3,13 @@
 //! Their JSON is both what the HTTP routes exchange and what the catalogue stores.
 
 mod dead_letter;
+mod restrictions;
 
 use serde::{Deserialize, Serialize};
 
 use crate::refusal::{Refusal, Result};
 pub use dead_letter::{Backoff, DeadLetterPolicy};
+pub use restrictions::{Restrictions, capped, check_cap};
 
 macro_rules! policies {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
@@ -33,12 +35,16 @@ policies! {
     ttl_seconds: i32,
     size_quota: Quota,
     age_quota: Quota,
+    /// Only the broker's level has it. `false` leaves both quotas without effect.
+    quotas_enforced: bool,
     subscription_expiration_minutes: i32,
     dead_letter: DeadLetterPolicy,
     delayed_delivery: DelayedDelivery,
     delay: DelayPolicy,
     deduplication: bool,
     compaction_threshold_bytes: i64,
+    /// Only the broker's level has it.
+    compaction_keeps_keyless: bool,
     unacknowledged_per_consumer: i32,
     unacknowledged_per_subscription: i32,
     producers_per_topic: i32,
@@ -76,6 +82,7 @@ impl Policies {
             unacknowledged_per_consumer: Some(50_000),
             unacknowledged_per_subscription: Some(200_000),
             topic_creation: Some(TopicCreation::default()),
+            subscription_creation: Some(SubscriptionCreation { allowed: true }),
             schema_compatibility: Some(Compatibility::Full),
             ..Policies::default()
         }
@@ -85,12 +92,21 @@ impl Policies {
         limit(self.ttl_seconds).map(|seconds| seconds * 1000)
     }
 
+    pub fn subscription_lifetime_ms(&self) -> Option<u64> {
+        limit(self.subscription_expiration_minutes).map(|minutes| minutes * 60_000)
+    }
+
+    fn enforced(&self, quota: Option<Quota>) -> Option<Quota> {
+        quota.filter(|_| self.quotas_enforced != Some(false))
+    }
+
+    /// As in Pulsar, a size of 0 is a limit.
     pub fn size_limit(&self) -> Option<(u64, QuotaAction)> {
-        self.size_quota.and_then(|quota| Some((u64::try_from(quota.limit_size).ok()?, quota.policy)))
+        self.enforced(self.size_quota).and_then(|quota| Some((u64::try_from(quota.limit_size).ok()?, quota.policy)))
     }
 
     pub fn age_limit_ms(&self) -> Option<(u64, QuotaAction)> {
-        self.age_quota.and_then(|quota| Some((u64::try_from(quota.limit_time).ok()? * 1000, quota.policy)))
+        self.enforced(self.age_quota).and_then(|quota| Some((limit(Some(quota.limit_time))? * 1000, quota.policy)))
     }
 
     pub fn check(&self) -> Result<()> {
@@ -108,6 +124,7 @@ impl Policies {
             ("limit on producers", self.producers_per_topic),
             ("limit on consumers", self.consumers_per_topic),
             ("limit on consumers", self.consumers_per_subscription),
+            ("deduplication snapshot interval", self.deduplication_snapshot_seconds),
             ("message size limit", self.message_bytes),
             ("compaction threshold", self.compaction_threshold_bytes.map(|bytes| bytes.signum() as i32)),
         ];
@@ -173,7 +190,7 @@ pub enum QuotaAction {
     Evict,
 }
 
-/// A negative limit is none.
+/// A negative size is no limit, and neither is a time of 0 or less.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", from = "QuotaJson", into = "QuotaJson")]
 pub struct Quota {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures_util::future::OptionFuture;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -18,7 +18,6 @@ use super::producing::Producing;
 use super::watching::Watcher;
 use crate::auth::Identity;
 use crate::broker::Broker;
-use crate::outbox::Outbox;
 use crate::peer::Peer;
 use crate::refusal::{Refusal, Result};
 use crate::site::{Site, Visitor};
@@ -36,6 +35,8 @@ const READ_BYTES_MAX: usize = 512 << 10;
 const UNSENT_BYTES_MAX: usize = 4 << 20;
 /// The most producers, and the most consumers, on one connection.
 const LINKS_MAX: usize = 100_000;
+/// Reading waits for the disk once this many replies do. Each may hold a schema.
+const CATALOGUE_REPLIES_MAX: usize = 16;
 const CLIENT_VERSION_CHARS_MAX: usize = 200;
 
 #[derive(Debug, thiserror::Error)]
@@ -66,6 +67,8 @@ pub(super) struct Connection {
     /// The topics that this read has staged something on.
     pub touched: Vec<Arc<TopicHandle>>,
     pub has_sent: bool,
+    /// Replies that tell of the catalogue. They wait until what they tell is durable.
+    pub catalogue_replies: Vec<Bytes>,
 }
 
 struct Input<R> {
@@ -125,7 +128,11 @@ pub async fn serve_connection(
         _ => return,
     };
     let token = connect.auth_data.as_deref().filter(|_| connect.auth_method() == "token");
-    let identity = match site.authenticator.identify(token, certified.as_deref(), broker.services.clock.now().wall) {
+    let (authenticator, wall) = (&site.authenticator, broker.services.clock.now().wall);
+    let identified = authenticator
+        .check_not_proxied(!connect.original_principal().is_empty())
+        .and_then(|()| authenticator.identify(token, certified.as_deref(), wall));
+    let identity = match identified {
         Ok(identity) => identity,
         Err(refusal) => {
             tracing::warn!(client = %address, "closing the connection: {refusal}");
@@ -142,7 +149,7 @@ pub async fn serve_connection(
     let message_bytes_max = broker.services.settings.message_bytes_max;
     input.decoder = Decoder::new(message_bytes_max);
     let client_version = connect.client_version.chars().take(CLIENT_VERSION_CHARS_MAX).collect();
-    let peer = Arc::new(Peer { outbox: Outbox::default(), address, client_version });
+    let peer = Arc::new(Peer::new(address, client_version));
     peer.outbox.send(&commands::Connected {
         server_version: concat!("Ebbline ", env!("CARGO_PKG_VERSION")).into(),
         protocol_version: connect.protocol_version().min(PROTOCOL_VERSION),
@@ -172,6 +179,7 @@ pub async fn serve_connection(
         acks,
         touched,
         has_sent: false,
+        catalogue_replies: Vec::new(),
     };
     let Err(ending) = connection.read(&mut input).await;
     if !matches!(ending, Ending::Closed) {
@@ -201,9 +209,14 @@ impl Connection {
                 && let Some(frame) = input.decoder.next(&mut input.buffer)?
             {
                 self.handle(frame)?;
+                if self.catalogue_replies.len() == CATALOGUE_REPLIES_MAX {
+                    self.settle();
+                    self.send_catalogue_replies().await?;
+                }
             }
             let is_busy = input.read_bytes == READ_BYTES_MAX;
             self.settle();
+            self.send_catalogue_replies().await?;
             if is_busy {
                 // Its socket is always ready, so it would keep the thread to itself.
                 tokio::task::yield_now().await;
@@ -252,7 +265,7 @@ impl Connection {
             commands::Flow::NUMBER => self.flow(&frame.command()?),
             commands::Redeliver::NUMBER => self.redeliver(&frame.command()?),
             commands::Ping::NUMBER => self.peer.outbox.send(&commands::Pong {}),
-            commands::Pong::NUMBER => {}
+            commands::Pong::NUMBER => self.peer.note_pong(),
             commands::Partitions::NUMBER => self.partitions(&frame.command()?),
             commands::Lookup::NUMBER => self.lookup(&frame.command()?),
             commands::GetTopics::NUMBER => self.topics_of_namespace(&frame.command()?),
@@ -299,6 +312,27 @@ impl Connection {
         if let Err(refusal) = outcome {
             self.peer.outbox.send(&refusal.to_error(request_id));
         }
+    }
+
+    /// Sends a reply once the catalogue is durable as it is now. A client keeps a schema's version or
+    /// a count of partitions, so a crash must not take one back.
+    pub fn reply_from_catalogue(&mut self, reply: &impl Command) {
+        let services = &self.broker.services;
+        if services.store.is_durable(services.catalogue.last_change()) {
+            self.peer.outbox.send(reply);
+        } else {
+            self.catalogue_replies.push(frame::encode(reply));
+        }
+    }
+
+    async fn send_catalogue_replies(&mut self) -> Result<(), Ending> {
+        if !self.catalogue_replies.is_empty() {
+            self.broker.sync_catalogue().await.map_err(|_| Ending::Closed)?;
+            for reply in self.catalogue_replies.drain(..) {
+                self.peer.outbox.send_frame(&reply);
+            }
+        }
+        Ok(())
     }
 
     fn settle(&mut self) {

@@ -42,10 +42,7 @@ impl Connection {
         }
         let name = self.permitted_topic(&command.topic, &[Action::Consume])?;
         let topic = self.broker.topic_for_client(&name, command.force_topic_creation.unwrap_or(true))?;
-        // A role that may only consume must not bind producers that are there already.
-        let may_add_schema = self.broker.authorize(&self.identity, &name.namespace, &[Action::Produce]).is_ok()
-            || topic.peek(|topic| topic.size().entries == 0 && topic.summary().producers == 0);
-        self.broker.consumer_schema(&name, command.schema.as_ref(), may_add_schema)?;
+        self.broker.consumer_schema(&topic, command.schema.as_ref())?;
         let link = Link::new(&self.peer, command.consumer_id, self.broker.services.new_id());
         let consumer = ConsumerRef { link: link.clone(), subscription: command.subscription.clone() };
         topic.with(|topic| {

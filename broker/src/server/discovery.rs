@@ -16,12 +16,12 @@ fn error_fields<T>(outcome: &Result<T>) -> (Option<i32>, Option<String>) {
 }
 
 impl Connection {
-    pub(super) fn partitions(&self, command: &commands::Partitions) {
+    pub(super) fn partitions(&mut self, command: &commands::Partitions) {
         let count = self
             .permitted_topic(&command.topic, ANY_ACTION)
             .and_then(|name| self.broker.partition_count(&name, command.may_create.unwrap_or(true)));
         let (error, message) = error_fields(&count);
-        self.peer.outbox.send(&commands::PartitionsResponse {
+        self.reply_from_catalogue(&commands::PartitionsResponse {
             request_id: command.request_id,
             failed: count.is_err(),
             partitions: count.ok(),
@@ -33,21 +33,20 @@ impl Connection {
     /// Without an advertised address, clients are told to stay with the one that they have. That
     /// works through any port mapping.
     pub(super) fn lookup(&self, command: &commands::Lookup) {
-        let found =
-            self.permitted_topic(&command.topic, ANY_ACTION).and_then(|name| self.broker.namespace(&name.namespace));
-        let ((error, message), site) = (error_fields(&found), &self.site);
-        let url = |scheme: &str, port: u16| {
-            let reached = self.local_address.rsplit_once(':').map_or("localhost", |(host, _)| host);
-            let host = site.host.as_deref().unwrap_or(reached);
-            found.is_ok().then(|| format!("{scheme}://{host}:{port}"))
-        };
+        let reached = self.local_address.rsplit_once(':').map_or("localhost", |(host, _)| host);
+        let (site, name) = (&self.site, command.listener.as_deref().filter(|name| !name.is_empty()));
+        let found = self.permitted_topic(&command.topic, ANY_ACTION).and_then(|topic| {
+            self.broker.namespace(&topic.namespace)?;
+            site.listener(name, site.host.as_deref().unwrap_or(reached))
+        });
+        let ((error, message), listener) = (error_fields(&found), found.clone().unwrap_or_default());
         self.peer.outbox.send(&commands::LookupResponse {
-            url: url("pulsar", site.port),
-            tls_url: site.tls_ports.and_then(|(port, _)| url("pulsar+ssl", port)),
+            url: listener.url,
+            tls_url: listener.tls_url,
             response: if found.is_ok() { LOOKUP_CONNECT } else { LOOKUP_FAILED },
             request_id: command.request_id,
             authoritative: true,
-            through_service_url: site.host.is_none(),
+            through_service_url: site.host.is_none() && name.is_none(),
             error,
             message,
         });
@@ -68,7 +67,7 @@ impl Connection {
         self.answer(command.request_id, listed);
     }
 
-    pub(super) fn get_schema(&self, command: &commands::GetSchema) {
+    pub(super) fn get_schema(&mut self, command: &commands::GetSchema) {
         let found = self.permitted_topic(&command.topic, ANY_ACTION).and_then(|name| {
             let version = command.version.as_deref().filter(|version| !version.is_empty());
             let version = version
@@ -80,7 +79,7 @@ impl Connection {
                 .map(|(version, schema)| (version_bytes(version), schema.into_wire(&name)))
         });
         let ((error, message), (version, schema)) = (error_fields(&found), found.ok().unzip());
-        self.peer.outbox.send(&commands::GetSchemaResponse {
+        self.reply_from_catalogue(&commands::GetSchemaResponse {
             request_id: command.request_id,
             error,
             message,
@@ -89,21 +88,17 @@ impl Connection {
         });
     }
 
-    pub(super) fn get_or_create_schema(&self, command: &commands::GetOrCreateSchema) {
-        let (broker, peer, request_id) = (self.broker.clone(), self.peer.clone(), command.request_id);
+    pub(super) fn get_or_create_schema(&mut self, command: &commands::GetOrCreateSchema) {
         let version = self.permitted_topic(&command.topic, &[Action::Produce]).and_then(|name| {
-            broker.topic_or_partitions(&name).and_then(|_| broker.producer_schema(&name, Some(&command.schema)))
+            self.broker.topic_or_partitions(&name)?;
+            self.broker.producer_schema(&name, Some(&command.schema))
         });
-        // The client will put the version on messages, so it must not be lost and given out again.
-        tokio::spawn(async move {
-            let version = broker.sync().await.and(version);
-            let (error, message) = error_fields(&version);
-            peer.outbox.send(&commands::GetOrCreateSchemaResponse {
-                request_id,
-                error,
-                message,
-                version: version.ok().filter(|version| !version.is_empty()),
-            });
+        let (error, message) = error_fields(&version);
+        self.reply_from_catalogue(&commands::GetOrCreateSchemaResponse {
+            request_id: command.request_id,
+            error,
+            message,
+            version: version.ok().filter(|version| !version.is_empty()),
         });
     }
 }

@@ -1,22 +1,25 @@
 //! Accepting connections, never more than leave the store its descriptors.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use futures_util::future::OptionFuture;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
 use super::serve_connection;
 use crate::broker::Broker;
+use crate::policy::{Restrictions, capped};
 use crate::refusal::Refusal;
 use crate::site::{Site, Visitor};
 use crate::tls;
@@ -36,17 +39,66 @@ const BACKLOG: u32 = 4096;
 #[derive(Clone, Copy)]
 pub struct Limits {
     clients: usize,
+    clients_per_host: Option<usize>,
     http: usize,
 }
 
 impl Limits {
     /// Raises the limit on open files as far as allowed, and shares it out.
-    pub fn for_this_process() -> Limits {
+    pub fn for_this_process(restrictions: &Restrictions) -> Limits {
         let maximum = getrlimit(Resource::Nofile).maximum;
         _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let spare = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(OTHER_DESCRIPTORS);
         let http = (spare / 8).clamp(8, HTTP_MAX);
-        Limits { clients: spare.saturating_sub(http).clamp(8, CLIENTS_MAX) as usize, http: http as usize }
+        let clients = spare.saturating_sub(http).clamp(8, CLIENTS_MAX);
+        Limits {
+            clients: capped(restrictions.connections, clients as usize),
+            clients_per_host: restrictions.connections_per_host,
+            http: capped(restrictions.http_connections, http as usize),
+        }
+    }
+}
+
+/// Counts a service's open connections.
+struct Slots {
+    limit: usize,
+    limit_per_host: Option<usize>,
+    /// In all, and by the client's address.
+    taken: Mutex<(usize, HashMap<IpAddr, usize>)>,
+}
+
+/// Given back when dropped.
+struct Slot(Arc<Slots>, IpAddr);
+
+impl Slots {
+    fn new(limit: usize, limit_per_host: Option<usize>) -> Arc<Slots> {
+        Arc::new(Slots { limit, limit_per_host, taken: Mutex::default() })
+    }
+
+    fn take(self: &Arc<Self>, host: IpAddr) -> Result<Slot, Refusal> {
+        let (total, by_host) = &mut *self.taken.lock();
+        if *total >= self.limit {
+            return Err(Refusal::try_again(format!("the broker has reached its limit of {} connections", self.limit)));
+        }
+        let of_host = by_host.entry(host).or_default();
+        if self.limit_per_host.is_some_and(|limit| *of_host >= limit) {
+            return Err(Refusal::try_again(format!("the broker allows {of_host} connections from one address")));
+        }
+        *of_host += 1;
+        *total += 1;
+        Ok(Slot(self.clone(), host))
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let Slot(slots, host) = self;
+        let (total, by_host) = &mut *slots.taken.lock();
+        *total -= 1;
+        match by_host.get_mut(host) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => _ = by_host.remove(host),
+        }
     }
 }
 
@@ -69,9 +121,9 @@ pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
 type Reader = Box<dyn AsyncRead + Unpin + Send>;
 type Writer = Box<dyn AsyncWrite + Unpin + Send>;
 
-/// A plain port, and perhaps one with TLS for the same service.
+/// One service's plain port and its port with TLS. Either may be off.
 pub struct Ports {
-    pub plain: TcpListener,
+    pub plain: Option<TcpListener>,
     pub secure: Option<(TcpListener, TlsAcceptor)>,
 }
 
@@ -84,33 +136,55 @@ async fn greet(socket: TcpStream, address: SocketAddr, tls: Option<TlsAcceptor>)
         return Some((visitor, Box::new(reader), Box::new(writer)));
     };
     let stream = tokio::time::timeout(TLS_HANDSHAKE_TIME, tls.accept(socket)).await.ok()?;
-    let stream =
-        stream.inspect_err(|error| tracing::warn!(client = %address, "the TLS handshake failed: {error}")).ok()?;
+    let report =
+        |error: &_| tracing::warn!(client = %address, "the TLS handshake failed: {error}{}", tls::remedy(error));
+    let stream = stream.inspect_err(report).ok()?;
     visitor.certified = stream.get_ref().1.peer_certificates().and_then(|chain| tls::common_name(chain.first()?));
     let (reader, writer) = tokio::io::split(stream);
     Some((visitor, Box::new(reader), Box::new(writer)))
 }
 
 impl Ports {
-    /// Serves up to `limit` connections at once. One more is sent `refusal` and closed.
+    pub fn plain_address(&self) -> Option<SocketAddr> {
+        self.plain.as_ref()?.local_addr().ok()
+    }
+
+    pub fn secure_address(&self) -> Option<SocketAddr> {
+        self.secure.as_ref()?.0.local_addr().ok()
+    }
+
+    async fn accept(&self) -> (std::io::Result<(TcpStream, SocketAddr)>, Option<TlsAcceptor>) {
+        let plain = self.plain.as_ref().map(async |listener| (listener.accept().await, None));
+        let secure = self.secure.as_ref().map(async |(listener, tls)| (listener.accept().await, Some(tls.clone())));
+        tokio::select! {
+            Some(accepted) = OptionFuture::from(plain) => accepted,
+            Some(accepted) = OptionFuture::from(secure) => accepted,
+            else => std::future::pending().await,
+        }
+    }
+
+    /// A connection that finds no slot is sent the bytes of its refusal, and closed.
     async fn serve<F>(
         self,
-        limit: usize,
-        refusal: &[u8],
+        slots: Arc<Slots>,
+        encode: fn(Refusal) -> Vec<u8>,
         serve: impl FnOnce(Visitor, Reader, Writer) -> F + Clone + Send + 'static,
     ) -> Infallible
     where
         F: Future<Output = ()> + Send,
     {
-        let slots = Arc::new(Semaphore::new(limit));
         loop {
-            let secure = self.secure.as_ref().map(async |(listener, tls)| (listener.accept().await, Some(tls.clone())));
-            let (accepted, tls) = tokio::select! {
-                accepted = self.plain.accept() => (accepted, None),
-                Some(accepted) = futures_util::future::OptionFuture::from(secure) => accepted,
+            let (accepted, tls) = self.accept().await;
+            let (socket, address) = match accepted {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
+                }
             };
-            match (accepted, slots.clone().try_acquire_owned()) {
-                (Ok((socket, address)), Ok(slot)) => {
+            match slots.take(address.ip()) {
+                Ok(slot) => {
                     let serve = serve.clone();
                     tokio::spawn(async move {
                         if let Some((visitor, reader, writer)) = greet(socket, address, tls).await {
@@ -119,44 +193,43 @@ impl Ports {
                         drop(slot);
                     });
                 }
-                (Ok((socket, _)), Err(_)) if tls.is_none() => {
-                    _ = socket.into_std().and_then(|mut socket| socket.write(refusal))
+                Err(refusal) if tls.is_none() => {
+                    _ = socket.into_std().and_then(|mut socket| socket.write(&encode(refusal)))
                 }
-                (Ok(_), Err(_)) => {}
-                (Err(error), _) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
+                Err(_) => {}
             }
         }
     }
 
     pub async fn serve_clients(self, broker: Arc<Broker>, site: Arc<Site>, limits: Limits) -> Infallible {
-        let refusal = frame::encode(&too_many(limits.clients).to_error(commands::NO_REQUEST));
-        self.serve(limits.clients, &refusal, |visitor, reader, writer| {
-            serve_connection(broker, site, visitor, reader, writer)
-        })
-        .await
+        let encode = |refusal: Refusal| frame::encode(&refusal.to_error(commands::NO_REQUEST)).into();
+        let serve = |visitor, reader, writer| serve_connection(broker, site, visitor, reader, writer);
+        self.serve(Slots::new(limits.clients, limits.clients_per_host), encode, serve).await
     }
 
     pub async fn serve_http(self, routes: axum::Router, limits: Limits) -> Infallible {
-        let body = serde_json::json!({ "reason": too_many(limits.http).reason }).to_string();
-        let head = "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json";
-        let refusal = format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
-        let serve = |visitor: Visitor, reader, writer| async move {
-            let routes = TowerToHyperService::new(routes);
-            let service = hyper::service::service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
-                request.extensions_mut().insert(visitor.clone());
-                hyper::service::Service::call(&routes, request)
-            });
-            let mut http = hyper::server::conn::http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(HTTP_SILENCE);
-            _ = http.serve_connection(TokioIo::new(tokio::io::join(reader, writer)), service).await;
+        let encode = |refusal: Refusal| {
+            let body = serde_json::json!({ "reason": refusal.reason }).to_string();
+            let head = "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json";
+            format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).into()
         };
-        self.serve(limits.http, refusal.as_bytes(), serve).await
+        let serve = |visitor, reader, writer| serve_http_connection(routes, visitor, reader, writer);
+        self.serve(Slots::new(limits.http, None), encode, serve).await
     }
 }
 
-fn too_many(limit: usize) -> Refusal {
-    Refusal::try_again(format!("the broker has reached its limit of {limit} connections"))
+async fn serve_http_connection(
+    routes: axum::Router,
+    visitor: Visitor,
+    reader: impl AsyncRead + Unpin,
+    writer: impl AsyncWrite + Unpin,
+) {
+    let routes = TowerToHyperService::new(routes);
+    let service = hyper::service::service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(visitor.clone());
+        hyper::service::Service::call(&routes, request)
+    });
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HTTP_SILENCE);
+    _ = http.serve_connection(TokioIo::new(tokio::io::join(reader, writer)), service).await;
 }

@@ -5,9 +5,11 @@ mod consuming;
 mod credentials;
 mod discovery;
 mod listen;
+mod pattern;
 mod producing;
 mod watching;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +17,10 @@ use anyhow::{Context, anyhow};
 use ledger::{Access, Store};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::auth::{self, Authenticator};
+use crate::auth::{Authenticator, TokenChecker};
 use crate::broker::{Broker, OpenError};
 use crate::clock::Clock;
-use crate::config::Config;
+use crate::config::{Config, Port};
 use crate::site::Site;
 use crate::storage::tags;
 use crate::{http, tls};
@@ -54,33 +56,61 @@ async fn open(config: &Config) -> anyhow::Result<Arc<Broker>> {
 /// Reads keys and binds ports, so that a mistake in either shows before the data is touched.
 fn listen(config: &Config) -> anyhow::Result<(Ports, Ports, Site)> {
     let security = &config.security;
-    let tls = match (&security.tls_cert, &security.tls_key, security.tls_client_ca.as_deref()) {
-        (Some(certificate), Some(key), client_ca) => Some(tls::acceptor(certificate, key, client_ca)?),
+    let credentials = match (&security.tls_cert, &security.tls_key, &security.tls_client_ca) {
+        (Some(certificate), Some(key), _) => Some(tls::credentials(certificate, key)?),
         (None, None, None) => None,
         _ => anyhow::bail!("TLS needs both a certificate and its key"),
     };
-    let secret = security.token_secret_key.as_deref().map(auth::read_secret).transpose()?;
-    let authenticator =
-        Authenticator::new(secret.as_deref(), security.tls_client_ca.is_some(), security.superuser_roles.clone());
-    let ports = |plain: (u16, &str), secure: (u16, &str)| {
-        let bind = |(port, flag)| listen::bind((config.bind, port).into(), flag);
-        anyhow::Ok(Ports {
-            plain: bind(plain)?,
-            secure: tls.clone().map(|tls| bind(secure).map(|listener| (listener, tls))).transpose()?,
-        })
+    let is_required = security.tls_client_cert_required;
+    let client_ca = security.tls_client_ca.as_deref().map(|path| tls::ClientCa { path, is_required });
+    let tokens = match &security.token_secret_key {
+        Some(key) => Some(TokenChecker::new(&key.readings()?, security.token_rules.clone())),
+        None => None,
     };
-    let clients = ports((config.port, "--port"), (security.tls_port, "--tls-port"))?;
-    let admins = ports((config.http_port, "--http-port"), (security.https_port, "--https-port"))?;
-    let secure_port = |ports: &Ports| Some(ports.secure.as_ref()?.0.local_addr().ok()?.port());
+
+    let bind = |port: Port, flag: &str| {
+        port.number().map(|number| listen::bind((config.bind, number).into(), flag)).transpose()
+    };
+    let bind_secure = |port: Port, flag: &str, handshakes: &tls::Handshakes| {
+        let Some(credentials) = &credentials else { return anyhow::Ok(None) };
+        let acceptor = tls::acceptor(credentials, client_ca, handshakes)?;
+        Ok(bind(port, flag)?.map(|listener| (listener, acceptor)))
+    };
+    let clients = Ports {
+        plain: bind(config.port, "--port")?,
+        secure: bind_secure(security.tls_port, "--tls-port", &security.tls_handshakes)?,
+    };
+    let admins = Ports {
+        plain: bind(config.http_port, "--http-port")?,
+        secure: bind_secure(security.https_port, "--https-port", &security.https_handshakes)?,
+    };
     let site = Site {
         host: config.advertised_address.clone(),
-        port: config.advertised_port.unwrap_or(clients.plain.local_addr()?.port()),
-        http_port: admins.plain.local_addr()?.port(),
-        tls_ports: secure_port(&clients).zip(secure_port(&admins)),
+        port: clients.plain_address().map(|address| config.advertised_port.unwrap_or(address.port())),
+        http_port: admins.plain_address().map(|address| address.port()),
+        tls_port: clients.secure_address().map(|address| address.port()),
+        https_port: admins.secure_address().map(|address| address.port()),
+        listeners: config.advertised_listeners.clone(),
         is_loopback: config.bind.is_loopback(),
-        authenticator,
+        authenticator: Authenticator::new(tokens, security.takes_certificates(), security.superuser_roles.clone()),
     };
     Ok((clients, admins, site))
+}
+
+/// The line with "listening on" comes last, and says that the broker is ready.
+fn announce(config: &Config, broker: &Broker, site: &Site, clients: &Ports, admins: &Ports) {
+    let url = |scheme: &str, address: Option<SocketAddr>| address.map(|address| format!("{scheme}://{address}"));
+    let join = |urls: [Option<String>; 2]| urls.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+    let (secure, secure_http) = (url("pulsar+ssl", clients.secure_address()), url("https", admins.secure_address()));
+    if secure.is_some() || secure_http.is_some() {
+        tracing::info!("TLS on {}", join([secure.clone(), secure_http.clone()]));
+    }
+    if !(site.is_loopback || site.authenticator.is_on()) {
+        tracing::warn!("NO AUTHENTICATION: anyone who can reach {} can read, write and delete everything", config.bind);
+    }
+    tracing::info!("data in {} through {}", config.data_dir.display(), broker.store().io_path());
+    let (plain, plain_http) = (url("pulsar", clients.plain_address()), url("http", admins.plain_address()));
+    tracing::info!("listening on {}", join([plain.or(secure), plain_http.or(secure_http)]));
 }
 
 /// Serves until a signal asks to stop, or until the log fails.
@@ -88,17 +118,10 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Past a limit on file size, a write is to fail with its reason rather than kill the process.
     let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    let connections = listen::Limits::for_this_process();
+    let connections = listen::Limits::for_this_process(&config.settings.restrictions);
     let (clients, admins, site) = listen(&config)?;
     let (broker, site) = (open(&config).await?, Arc::new(site));
-    if let Some((secure, secure_http)) = clients.secure.as_ref().zip(admins.secure.as_ref()) {
-        tracing::info!("TLS on pulsar+ssl://{} and https://{}", secure.0.local_addr()?, secure_http.0.local_addr()?);
-    }
-    if !(site.is_loopback || site.authenticator.is_on()) {
-        tracing::warn!("NO AUTHENTICATION: anyone who can reach {} can read, write and delete everything", config.bind);
-    }
-    tracing::info!("data in {} through {}", config.data_dir.display(), broker.store().io_path());
-    tracing::info!("listening on pulsar://{} and http://{}", clients.plain.local_addr()?, admins.plain.local_addr()?);
+    announce(&config, &broker, &site, &clients, &admins);
     tokio::select! {
         never = clients.serve_clients(broker.clone(), site.clone(), connections) => match never {},
         never = admins.serve_http(http::routes(broker.clone(), site.clone()), connections) => match never {},

@@ -28,6 +28,10 @@ pub(super) struct Producing {
 /// If the client is not back there by then, it has given those sends up, and is asked again.
 const RESUME_TIME: Duration = Duration::from_secs(1);
 
+fn encryption_required() -> Refusal {
+    Refusal::precondition("this broker takes only encrypted messages")
+}
+
 impl Connection {
     pub(super) fn create_producer(&mut self, command: commands::Producer) {
         let request_id = command.request_id;
@@ -46,6 +50,9 @@ impl Connection {
         let (broker, name) = (&self.broker, self.permitted_topic(&command.topic, &[Action::Produce])?);
         if !command.initial_subscription().is_empty() {
             broker.authorize(&self.identity, &name.namespace, &[Action::Consume])?;
+        }
+        if broker.services.settings.restrictions.encryption_required && !command.encrypted() {
+            return Err(encryption_required());
         }
         let topic = broker.topic_for_client(&name, true)?;
         let schema_version = broker.producer_schema(&name, command.schema.as_ref())?;
@@ -111,7 +118,12 @@ impl Connection {
             return Err(Refusal::unsupported("transactions are not supported by Ebbline"));
         }
         let parsed = message::checked(sent).and_then(|bytes| Ok((bytes.clone(), Entry::parse(bytes)?)));
-        parsed.map_err(|bad| if bad == BadEntry::Checksum { Refusal::checksum(bad) } else { Refusal::invalid(bad) })
+        let (bytes, entry) = parsed
+            .map_err(|bad| if bad == BadEntry::Checksum { Refusal::checksum(bad) } else { Refusal::invalid(bad) })?;
+        if self.broker.services.settings.restrictions.encryption_required && entry.metadata.encryption_keys.is_empty() {
+            return Err(encryption_required());
+        }
+        Ok((bytes, entry))
     }
 
     pub(super) fn close_producer(&mut self, command: &commands::CloseProducer) {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use regex_lite::RegexBuilder;
 use tokio::task::AbortHandle;
 
 use super::connection::Connection;
+use super::pattern::Pattern;
 use crate::broker::{ANY_ACTION, Broker};
 use crate::name::{Namespace, TopicName};
 use crate::refusal::{Refusal, Result};
@@ -16,7 +16,6 @@ const WATCHERS_MAX: usize = 100;
 /// News waits while the client has this much to read.
 const UNSENT_BYTES_MAX: usize = 1 << 20;
 const PATTERN_BYTES_MAX: usize = 4096;
-const COMPILED_BYTES_MAX: usize = 256 << 10;
 /// Changes are gathered for this long, so that a topic's partitions arrive together.
 const GATHER: Duration = Duration::from_millis(100);
 
@@ -55,14 +54,9 @@ impl Connection {
                 "a connection may watch {WATCHERS_MAX} patterns of {PATTERN_BYTES_MAX} bytes"
             )));
         }
-        let pattern = command.pattern.split_once("://").map_or(&*command.pattern, |(_, rest)| rest);
-        let pattern = RegexBuilder::new(&format!("^(?:{pattern})$"))
-            .size_limit(COMPILED_BYTES_MAX)
-            .build()
-            .map_err(Refusal::invalid)?;
+        let pattern = Pattern::new(&command.pattern)?;
         let matching = move |topics: &[TopicName]| -> BTreeSet<String> {
-            let matches = |name: &&TopicName| pattern.is_match(&format!("{}/{}", name.namespace, name.parent().local));
-            topics.iter().filter(matches).map(TopicName::to_string).collect()
+            topics.iter().filter(|name| pattern.matches(name)).map(TopicName::to_string).collect()
         };
         let (broker, peer, watcher_id) = (self.broker.clone(), self.peer.clone(), command.watcher_id);
         let (mut changes, topics) = (broker.topic_changes(), persistent_topics(&broker, &namespace));

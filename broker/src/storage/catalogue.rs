@@ -23,6 +23,11 @@ const IS_COPY: Tag = Tag::new(1);
 /// A kind of record. Its keys share a prefix.
 pub trait Record: Serialize + DeserializeOwned {
     const PREFIX: &'static str;
+
+    /// Says what is wrong with a stored record or with the rest of its key.
+    fn check_stored(&self, _key: &str) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 type Json = Box<RawValue>;
@@ -35,6 +40,7 @@ struct State {
     older_copy: PositionSet,
     /// The last change, until it has been copied.
     uncopied: Option<Ticket>,
+    last_change: Ticket,
 }
 
 pub struct Catalogue {
@@ -63,6 +69,7 @@ impl Catalogue {
             writer: Writer::new(store, None),
             older_copy: recovered.superseded,
             uncopied: None,
+            last_change: Ticket::default(),
         };
         Ok((Catalogue { store: store.clone(), state: Mutex::new(state) }, damage))
     }
@@ -88,7 +95,10 @@ impl Catalogue {
         let state = self.state.lock();
         let mut records = state.records.range(R::PREFIX.to_owned()..).take_while(|(key, _)| key.starts_with(R::PREFIX));
         records.try_for_each(|(key, json)| {
-            serde_json::from_str::<R>(json.get()).map(drop).map_err(|error| format!("{key:?}: {error}"))
+            let record = serde_json::from_str::<R>(json.get()).map_err(|error| error.to_string());
+            record
+                .and_then(|record| record.check_stored(&key[R::PREFIX.len()..]))
+                .map_err(|why| format!("{key:?}: {why}"))
         })
     }
 
@@ -110,7 +120,14 @@ impl Catalogue {
         } else {
             state.journal.append(&mut state.writer, &delta);
         }
-        *state.uncopied.insert(state.writer.submit())
+        state.last_change = state.writer.submit();
+        state.uncopied = Some(state.last_change);
+        state.last_change
+    }
+
+    /// Everything that the catalogue says now is durable with this ticket.
+    pub fn last_change(&self) -> Ticket {
+        self.state.lock().last_change
     }
 
     /// Writes the second copy, if there is a change to copy and the log has left its segment.

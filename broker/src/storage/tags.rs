@@ -11,7 +11,7 @@ use crate::wire::message::Metadata;
 
 /// How many messages the entry holds. A chunked message counts in its first chunk.
 pub const MESSAGES: Tag = Tag::WEIGHT;
-/// When the broker stored it. Never decreases within a topic.
+/// When the broker stored it. Within a topic it decreases only where the clock was set back.
 pub const STORED: Tag = Tag::new(1);
 /// When the producer says that it published it.
 pub const PUBLISHED: Tag = Tag::new(2);
@@ -23,7 +23,7 @@ pub const EXPIRES: Tag = Tag::new(4);
 pub const SLOT: Tag = Tag::new(5);
 /// A hash of the key of a delayed message.
 pub const SCHEDULED_KEY: Tag = Tag::new(6);
-/// A hash of the chunked message that it is part of, above the chunk's index.
+/// A hash of the chunked message that it is part of, above [`MIDDLE_CHUNK`] and the chunk's index.
 pub const CHUNK: Tag = Tag::new(7);
 /// A hash of the name of the only subscription that it is for.
 pub const AUDIENCE: Tag = Tag::new(8);
@@ -38,6 +38,8 @@ pub const SORTED: [Tag; 6] = [DUE, EXPIRES, SCHEDULED_KEY, CHUNK, AUDIENCE, LETT
 pub const ANY: RangeInclusive<u64> = 1..=u64::MAX;
 
 const CHUNK_INDEX_MASK: u64 = (1 << 20) - 1;
+/// Set on a chunk that is neither the first nor the last.
+const MIDDLE_CHUNK: u64 = 1 << 19;
 const OWN_TTL_PROPERTY: &str = "ebbline-ttl-ms";
 pub const REPLAYS_PROPERTY: &str = "DLQ_REPLAY_COUNT";
 
@@ -58,6 +60,9 @@ pub fn describe(metadata: &Metadata, now: u64, stored: u64) -> Tags {
     }
     if let Some(chunk) = metadata.chunk() {
         tags[CHUNK] = (hash(metadata.uuid()) | 1 << 63) & !CHUNK_INDEX_MASK | u64::from(chunk.index);
+        if chunk.index > 0 && !chunk.is_last {
+            tags[CHUNK] |= MIDDLE_CHUNK;
+        }
         tags[MESSAGES] = (chunk.index == 0).into();
     }
     tags
@@ -102,4 +107,8 @@ pub fn same_message(chunk: u64) -> RangeInclusive<u64> {
 
 pub fn is_later_chunk(tags: &Tags) -> bool {
     tags[CHUNK] & CHUNK_INDEX_MASK != 0
+}
+
+pub fn is_last_chunk(tags: &Tags) -> bool {
+    is_later_chunk(tags) && tags[CHUNK] & MIDDLE_CHUNK == 0
 }

@@ -24,6 +24,16 @@ pub enum CompactionStatus {
     Failed(String),
 }
 
+/// What one run has to read.
+pub struct CompactionInput {
+    pub entries: PositionSet,
+    /// Delayed messages that are not due, and so can still be cancelled.
+    pub waiting: PositionSet,
+    /// Where the entries end.
+    pub horizon: Position,
+    pub keeps_keyless: bool,
+}
+
 /// What one run found.
 #[derive(Default)]
 pub struct Superseded {
@@ -112,9 +122,14 @@ impl Topic {
         }
     }
 
-    /// The entries that a run has to read, and where they end.
-    pub fn compaction_input(&self) -> (PositionSet, Position) {
-        (self.content.compaction.visible(&self.content.stored) - &self.content.addressed, self.content.end)
+    pub fn compaction_input(&self) -> CompactionInput {
+        let content = &self.content;
+        CompactionInput {
+            entries: content.compaction.visible(&content.stored) - &content.addressed,
+            waiting: content.schedule.waiting().clone(),
+            horizon: content.end,
+            keeps_keyless: content.policy.policies.compaction_keeps_keyless == Some(true),
+        }
     }
 
     pub fn finish_compaction(&mut self, outcome: Result<Superseded>) {

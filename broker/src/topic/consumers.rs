@@ -44,11 +44,8 @@ impl Topic {
                 "readCompacted needs an Exclusive or Failover subscription on a persistent topic",
             ));
         }
+        self.check_room_for_consumer(&link, kind)?;
         let policies = &self.content.policy.policies;
-        let connected: usize = self.subscriptions.values().map(|subscription| subscription.consumers().len()).sum();
-        if let Some(most) = limit(policies.consumers_per_topic).filter(|&most| connected as u64 >= most) {
-            return Err(Refusal::consumer_busy(format!("{} has reached its limit of {most} consumers", self.name)));
-        }
         let consumer = Consumer::new(&self.content, link.clone(), &command)?;
         let durable = command.durable.unwrap_or(true) && self.name.persistent;
         match self.subscriptions.get(name) {
@@ -71,8 +68,35 @@ impl Topic {
         let subscription = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(&self.name, name))?;
         let start = command.start.as_ref().and_then(MessageId::position).filter(|_| !durable);
         subscription.attach(&self.content, kind, consumer, start, &mut self.pipeline.writer)?;
+        // It may have given the topic its schema.
+        self.pipeline.writer.depend_on(self.content.services.catalogue.last_change());
         self.pipeline.reply(&link.peer, &commands::Success { request_id: command.request_id });
         Ok(())
+    }
+
+    fn check_room_for_consumer(&self, link: &Link, kind: SubscriptionType) -> Result<()> {
+        let restrictions = &self.content.services.settings.restrictions;
+        if !restrictions.subscription_types[kind as usize] {
+            return Err(Refusal::precondition(format!("this broker does not allow {kind} subscriptions")));
+        }
+        let consumers = || self.subscriptions.values().flat_map(|subscription| subscription.consumers());
+        if let Some(most) = limit(self.content.policy.policies.consumers_per_topic)
+            && consumers().count() as u64 >= most
+        {
+            return Err(Refusal::consumer_busy(format!("{} has reached its limit of {most} consumers", self.name)));
+        }
+        if let Some(most) = restrictions.consumers_per_host
+            && consumers().filter(|other| other.host() == link.peer.host()).count() >= most
+        {
+            return Err(Refusal::consumer_busy(format!("{} takes {most} consumers from one address", self.name)));
+        }
+        Ok(())
+    }
+
+    /// Whether nobody has relied on the topic's having no schema.
+    pub fn is_unused_without_schema(&self) -> bool {
+        let mut consumers = self.subscriptions.values().flat_map(|subscription| subscription.consumers());
+        self.content.stored.is_empty() && self.producers.len() == 0 && consumers.all(Consumer::takes_any_schema)
     }
 
     fn first_position(&self, command: &commands::Subscribe, durable: bool) -> Start {
@@ -104,7 +128,7 @@ impl Topic {
     /// Takes acknowledgements of whole entries, which is what most are.
     pub fn acknowledge_entries(&mut self, consumer: &ConsumerRef, entries: &PositionSet) {
         if let Ok(subscription) = Topic::attached(&mut self.subscriptions, consumer) {
-            subscription.consumer_acknowledges(&self.content, entries);
+            subscription.consumer_acknowledges(&self.content, consumer.link.key, entries);
             // A reader's client acknowledges by itself, and looking at a letter does not deal with it.
             if subscription.is_durable() {
                 self.free_letters(entries);
@@ -158,7 +182,7 @@ impl Topic {
             };
             let remaining = AckSet::from_words(id.ack_set.iter().copied(), row.messages());
             let subscription = Topic::attached(&mut self.subscriptions, consumer)?;
-            subscription.consumer_acknowledges_in_batch(&self.content, &row, &remaining);
+            subscription.consumer_acknowledges_in_batch(&self.content, consumer.link.key, &row, &remaining);
             if subscription.is_durable() {
                 self.free_letters_in_batch(&row, &remaining);
             }

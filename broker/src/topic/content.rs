@@ -8,7 +8,8 @@ use ledger::{Row, Size, Store};
 
 use super::compaction::Compaction;
 use super::schedule::Schedule;
-use super::{Services, TopicPolicy};
+use super::store_times::StoreTimes;
+use super::{Services, TopicPolicy, TopicRecord};
 use crate::clock::Now;
 use crate::storage::{Entries, RowExt, tags};
 
@@ -23,7 +24,7 @@ pub(super) struct Content {
     pub stored: PositionSet,
     pub size: Size,
     pub end: Position,
-    pub last_stored_ms: u64,
+    pub store_times: StoreTimes,
     /// The stored entries that continue a chunked message,
     pub later_chunks: PositionSet,
     /// that have a TTL of their own,
@@ -49,7 +50,8 @@ pub(super) struct Aged {
 }
 
 impl Content {
-    pub fn new(services: &Arc<Services>, topic_id: u64, partition: Option<u32>, waker: Waker) -> Content {
+    pub fn new(services: &Arc<Services>, record: &TopicRecord, partition: Option<u32>, waker: Waker) -> Content {
+        let topic_id = record.id;
         Content {
             services: services.clone(),
             topic_id,
@@ -60,7 +62,7 @@ impl Content {
             stored: PositionSet::default(),
             size: Size::default(),
             end: Position::MIN,
-            last_stored_ms: 0,
+            store_times: StoreTimes::new(&record.clock_steps),
             later_chunks: PositionSet::default(),
             with_own_ttl: PositionSet::default(),
             addressed: PositionSet::default(),
@@ -79,7 +81,9 @@ impl Content {
         let store = &self.services.store;
         self.size = store.size_of(&stored);
         self.end = stored.last().map_or(Position::MIN, Position::next);
-        self.last_stored_ms = stored.last().and_then(|last| store.row_at(last)).map_or(0, |row| row.tags[tags::STORED]);
+        if let Some(last) = stored.last().and_then(|last| store.row_at(last)) {
+            self.store_times.add(last.at(), last.tags[tags::STORED]);
+        }
         let chunks = store.tagged(&stored, tags::CHUNK, tags::ANY);
         self.later_chunks = chunks.clone() - &store.tagged(&chunks, tags::MESSAGES, tags::ANY);
         self.with_own_ttl = store.tagged(&stored, tags::EXPIRES, tags::ANY);
@@ -95,6 +99,7 @@ impl Content {
         for set in [&mut self.stored, &mut self.later_chunks, &mut self.with_own_ttl, &mut self.addressed] {
             *set -= entries;
         }
+        self.store_times.forget_before(self.stored.first().unwrap_or(self.end));
         self.schedule.forget(entries);
         self.compaction.forget_released(&self.stored);
     }
@@ -126,24 +131,12 @@ impl Content {
     pub fn older_than(&self, set: &PositionSet, ms: u64) -> Aged {
         let cutoff = self.now.wall.saturating_sub(ms);
         let delayed = set & self.schedule.delayed();
-        let mut plain = set.clone() - &delayed;
-        if plain.first().and_then(|first| self.row_at(first)).is_some_and(|row| row.tags[tags::STORED] == 0) {
-            plain = self.tagged(&plain, tags::STORED, tags::ANY);
+        let mut aged = Aged::default();
+        for run in self.store_times.runs(set.clone() - &delayed) {
+            let part = self.stored_by(run, cutoff);
+            aged.old |= &part.old;
+            aged.next_birth = aged.next_birth.into_iter().chain(part.next_birth).min();
         }
-        // An entry whose index is lost has no time. Calling it young can only keep too much.
-        let stored_ms =
-            |rank: u64| Some(self.row_at(plain.nth(rank)?)?.tags[tags::STORED]).filter(|&stored| stored > 0);
-        let is_old = |rank: u64| stored_ms(rank).is_some_and(|stored| stored <= cutoff);
-        let (mut low, mut high) = (0, if is_old(0) { plain.len() } else { 0 });
-        while low < high {
-            let middle = low + (high - low) / 2;
-            if is_old(middle) { low = middle + 1 } else { high = middle }
-        }
-        let last_old = low.checked_sub(1).and_then(|rank| plain.nth(rank));
-        let mut aged = Aged {
-            old: last_old.map(|last| plain.between(Position::MIN, last)).unwrap_or_default(),
-            next_birth: stored_ms(low),
-        };
 
         let due = delayed - self.schedule.waiting();
         if !due.is_empty() {
@@ -153,6 +146,31 @@ impl Content {
             aged.next_birth = aged.next_birth.into_iter().chain(next_due).min();
         }
         aged
+    }
+
+    /// When the oldest of `set` was born.
+    pub fn first_birth(&self, set: &PositionSet) -> Option<u64> {
+        self.older_than(set, u64::MAX).next_birth
+    }
+
+    /// Splits entries whose store times never decrease at the time `cutoff`.
+    fn stored_by(&self, mut run: PositionSet, cutoff: u64) -> Aged {
+        if run.first().and_then(|first| self.row_at(first)).is_some_and(|row| row.tags[tags::STORED] == 0) {
+            run = self.tagged(&run, tags::STORED, tags::ANY);
+        }
+        // An entry whose index is lost has no time. Calling it young can only keep too much.
+        let stored_ms = |rank: u64| Some(self.row_at(run.nth(rank)?)?.tags[tags::STORED]).filter(|&stored| stored > 0);
+        let is_old = |rank: u64| stored_ms(rank).is_some_and(|stored| stored <= cutoff);
+        let (mut low, mut high) = (0, if is_old(0) { run.len() } else { 0 });
+        while low < high {
+            let middle = low + (high - low) / 2;
+            if is_old(middle) { low = middle + 1 } else { high = middle }
+        }
+        let last_old = low.checked_sub(1).and_then(|rank| run.nth(rank));
+        Aged {
+            old: last_old.map(|last| run.between(Position::MIN, last)).unwrap_or_default(),
+            next_birth: stored_ms(low),
+        }
     }
 
     /// The chunks of the message that `row` is a chunk of.

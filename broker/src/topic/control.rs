@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use cursor::{AckSet, Position, PositionSet};
 use ledger::Row;
 
-use super::subscription::{Subscription, SubscriptionRecord};
+use super::subscription::{Resume, Subscription, SubscriptionRecord};
 use super::{Topic, TopicRecord, no_subscription};
 use crate::clock::Deadline;
 use crate::name::{check_properties, check_subscription};
-use crate::policy::limit;
+use crate::policy::capped;
 use crate::refusal::{Refusal, Result};
 use crate::storage::catalogue::Changes;
-use crate::storage::{Entries, RowExt, tags};
+use crate::storage::{Entries, Holds, RowExt, tags};
 use crate::wire::SubscriptionType;
 
 const SUBSCRIPTIONS_MAX: usize = 10_000;
+/// The ledger in the id that clients call "latest".
+const LATEST_LEDGER: u64 = i64::MAX as u64;
 
 /// Where a subscription is to start.
 #[derive(Clone, Copy, Debug)]
@@ -43,8 +45,34 @@ impl Topic {
         position.map_or(content.end, |position| position.min(content.end))
     }
 
+    /// Refuses an id that no message of this topic can have had. Going there would skip messages in silence.
+    fn check_id(&self, position: Position) -> Result<()> {
+        self.check_id_was_given_out(position)?;
+        let store = self.content.store();
+        let is_anothers = || {
+            let owner = store.ledger_owner(position.ledger);
+            owner.is_some_and(|owner| owner != Holds::Messages.owner(self.record.id, 0))
+        };
+        // From before the first entry there is nothing to skip.
+        if self.content.stored.first().is_some_and(|first| first < position) && is_anothers() {
+            return Err(Refusal::precondition(format!("ledger {} does not belong to {}", position.ledger, self.name)));
+        }
+        Ok(())
+    }
+
+    fn check_id_was_given_out(&self, position: Position) -> Result<()> {
+        if (self.content.store().next_ledger_id()..LATEST_LEDGER).contains(&position.ledger) {
+            return Err(Refusal::precondition(format!("there has never been a ledger {}", position.ledger)));
+        }
+        Ok(())
+    }
+
     pub fn subscription_names(&self) -> Vec<String> {
         self.subscriptions.keys().cloned().collect()
+    }
+
+    pub fn has_subscription(&self, name: &str) -> bool {
+        self.subscriptions.contains_key(name)
     }
 
     pub fn subscription_record(&self, name: &str) -> Result<SubscriptionRecord> {
@@ -69,6 +97,9 @@ impl Topic {
         if self.subscriptions.contains_key(name) {
             return Err(Refusal::conflict(format!("Subscription {name:?} already exists on {}", self.name)));
         }
+        if let Start::At(position) = start {
+            self.check_id_was_given_out(position)?;
+        }
         self.add_subscription(name, start, true, properties, kind)
     }
 
@@ -80,17 +111,14 @@ impl Topic {
         properties: BTreeMap<String, String>,
         kind: Option<SubscriptionType>,
     ) -> Result<()> {
-        if self.subscriptions.len() >= SUBSCRIPTIONS_MAX {
-            return Err(Refusal::precondition(format!(
-                "{} has reached the limit of {SUBSCRIPTIONS_MAX} subscriptions",
-                self.name
-            )));
+        let most = capped(self.content.services.settings.restrictions.subscriptions_per_topic, SUBSCRIPTIONS_MAX);
+        if self.subscriptions.len() >= most {
+            return Err(Refusal::precondition(format!("{} has reached the limit of {most} subscriptions", self.name)));
         }
         let start = self.resolve(start);
         let record = SubscriptionRecord {
             id: self.content.services.new_id(),
             start: (start.ledger, start.entry),
-            idle_since: Some(self.content.now.wall),
             kind,
             properties,
             ..SubscriptionRecord::default()
@@ -128,7 +156,7 @@ impl Topic {
 
     pub(super) fn remove_subscription(&mut self, name: &str) {
         let Some(mut subscription) = self.subscriptions.remove(name) else { return };
-        subscription.close_consumers(&self.content, &mut self.pipeline);
+        subscription.close_consumers(&self.content, &mut self.pipeline, Resume::AtCursor);
         if subscription.is_durable() {
             self.retention.reconsider(&self.content.stored);
         }
@@ -139,12 +167,13 @@ impl Topic {
 
     /// Deletes subscriptions that have been without a consumer for too long.
     pub(super) fn expire_subscriptions(&mut self, deadline: &mut Deadline) {
-        let (now, lifetime) = (self.content.now, limit(self.content.policy.policies.subscription_expiration_minutes));
         let mut expired = Vec::new();
-        for (name, subscription) in &self.subscriptions {
-            match subscription.end_of_life(now, lifetime.map(|minutes| minutes * 60_000)) {
-                end if end.has_passed(now) => expired.push(name.clone()),
-                end => deadline.at_wall(end.0),
+        for (name, subscription) in &mut self.subscriptions {
+            if subscription.is_abandoned(&self.content) {
+                expired.push(name.clone());
+            } else {
+                subscription.save_idle_time_if_due(&self.content, deadline);
+                deadline.at_steady(self.content.now, subscription.end_of_life(&self.content));
             }
         }
         expired.iter().for_each(|name| self.remove_subscription(name));
@@ -153,9 +182,12 @@ impl Topic {
     /// Moves a subscription, and makes its consumers come back. `open` is the part of a batch at
     /// the new position that is to be delivered, or empty for all of it.
     pub fn reset_cursor(&mut self, name: &str, start: Start, open: &[u64]) -> Result<()> {
+        if let (Start::At(position), true) = (start, self.subscription(name)?.is_durable()) {
+            self.check_id(position)?;
+        }
         let position = self.resolve(start);
         let subscription = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(&self.name, name))?;
-        subscription.close_consumers(&self.content, &mut self.pipeline);
+        subscription.close_consumers(&self.content, &mut self.pipeline, Resume::AtCursor);
         subscription.move_to(&self.content, position);
         if let Some(row) = self.content.row_at(position).filter(|_| !open.is_empty()) {
             subscription.acknowledge_in_batch(
@@ -239,6 +271,7 @@ impl Topic {
     }
 
     pub fn expire_before(&mut self, name: &str, end: Position) -> Result<u64> {
+        self.check_id(end)?;
         self.expire_chosen(name, |content, backlog| {
             backlog.clone() - &backlog.between(end, Position::MAX) - content.schedule.waiting()
         })
@@ -292,7 +325,7 @@ impl Topic {
     pub fn unload(&mut self) {
         self.close_producers(&Refusal::try_again(format!("{} was unloaded", self.name)));
         for subscription in self.subscriptions.values_mut() {
-            subscription.close_consumers(&self.content, &mut self.pipeline);
+            subscription.close_consumers(&self.content, &mut self.pipeline, Resume::WhereClientSays);
             subscription.save(&mut self.pipeline.writer);
         }
         self.log.roll();
@@ -302,6 +335,7 @@ impl Topic {
     /// Saves every cursor and lets go of every consumer, so that the broker can stop.
     pub fn stop(&mut self) {
         for subscription in self.subscriptions.values_mut() {
+            subscription.save_idle_time(&self.content);
             subscription.detach_all(&self.content);
             subscription.save(&mut self.pipeline.writer);
         }

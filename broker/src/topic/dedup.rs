@@ -11,12 +11,43 @@ use cursor::PositionSet;
 use ledger::Store;
 
 use crate::clock::Now;
-use crate::storage::Holds;
+use crate::name::NAME_BYTES_MAX;
 use crate::storage::journal::Journal;
 use crate::storage::writer::Writer;
+use crate::storage::{Holds, tags};
+use crate::wire::commands;
+use crate::wire::message::{Metadata, text};
 
 /// Beyond this many names, those unused for longest are forgotten.
 const NAMES_MAX: usize = 10_000;
+
+/// How Pulsar's geo-replication names its producers.
+pub(super) const REPLICATOR_PREFIX: &str = "pulsar.repl";
+
+/// The producer name and the sequence ids that a send is judged by.
+pub(super) struct Sequence {
+    producer: Arc<str>,
+    lowest: i64,
+    highest: i64,
+}
+
+impl Sequence {
+    /// A replicator carries the messages of many producers, each under that producer's own ids.
+    pub fn of(producer: &Arc<str>, command: &commands::Send, metadata: &Metadata) -> Sequence {
+        let highest = metadata.highest_sequence_id() as i64;
+        if !(producer.starts_with(REPLICATOR_PREFIX) || metadata.replicated_from.is_some()) {
+            let lowest = command.sequence_id as i64;
+            let highest = highest.max(lowest).max(command.highest_sequence_id() as i64);
+            return Sequence { producer: producer.clone(), lowest, highest };
+        }
+        let mut origin = text(&metadata.producer_name);
+        if origin.len() > NAME_BYTES_MAX {
+            origin = format!("{:x}", tags::hash(origin.as_bytes()));
+        }
+        let lowest = metadata.sequence_id as i64;
+        Sequence { producer: origin.into(), lowest, highest: highest.max(lowest) }
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Seen {
@@ -59,14 +90,18 @@ impl Dedup {
         self.seen.get(producer).map_or(-1, |seen| seen.sequence_id)
     }
 
-    pub fn record(&mut self, producer: &Arc<str>, sequence_id: i64, now: Now) {
-        self.seen.insert(producer.clone(), Seen { sequence_id, at: now.wall });
-        self.changed.insert(producer.clone());
+    pub fn is_duplicate(&self, sequence: &Sequence) -> bool {
+        self.seen.get(&sequence.producer).is_some_and(|seen| sequence.lowest <= seen.sequence_id)
+    }
+
+    pub fn record(&mut self, sequence: Sequence, now: Now) {
+        self.seen.insert(sequence.producer.clone(), Seen { sequence_id: sequence.highest, at: now.wall });
+        self.changed.insert(sequence.producer);
     }
 
     /// What the next [`Dedup::save`] adds to the batch, at most.
     pub fn unsaved_bytes(&self) -> usize {
-        self.changed.len() * (crate::name::NAME_BYTES_MAX + 20)
+        self.changed.len() * (NAME_BYTES_MAX + 20)
     }
 
     /// Stages the changes beside the messages already staged.
@@ -88,6 +123,8 @@ impl Dedup {
     }
 
     pub fn delete(&mut self, writer: &mut Writer) {
+        self.seen.clear();
+        self.changed.clear();
         self.journal.delete(writer);
     }
 

@@ -5,6 +5,7 @@ use ledger::{Row, Store};
 use serde::{Deserialize, Serialize};
 
 use super::Topic;
+use super::chunked_letters::{Survey, survey};
 use super::content::Content;
 use crate::name::TopicName;
 use crate::refusal::{Refusal, Result};
@@ -37,42 +38,82 @@ pub(super) struct Letters {
     all: PositionSet,
     /// and those of them that nobody has acknowledged, replayed or discarded.
     held: PositionSet,
+    /// The held chunks of letters that are not whole yet.
+    arriving: PositionSet,
+    /// A replay that stopped within a chunked letter leaves the rest as a letter. These are their first chunks.
+    rests: PositionSet,
     dealt_with: Cursor,
     journal: Journal,
 }
 
 impl Letters {
     pub fn new(store: &Store, topic_id: u64) -> Letters {
-        let (all, held, dealt_with) = Default::default();
-        Letters { all, held, dealt_with, journal: Journal::new(store, Holds::Letters.owner(topic_id, 0)) }
+        let (all, held, arriving, rests, dealt_with) = Default::default();
+        Letters {
+            all,
+            held,
+            arriving,
+            rests,
+            dealt_with,
+            journal: Journal::new(store, Holds::Letters.owner(topic_id, 0)),
+        }
     }
 
-    pub async fn recover(&mut self, content: &Content, journal: PositionSet) -> Result<(), ledger::Error> {
+    /// Returns the chunks that can never be part of a whole letter.
+    pub async fn recover(&mut self, content: &Content, journal: PositionSet) -> Result<PositionSet, ledger::Error> {
         let records = self.journal.recover(content.store(), journal).await?.records;
         // An unreadable record can only leave letters held that need not be.
         _ = records.iter().try_for_each(|record| self.dealt_with.apply(record));
         self.all = content.tagged(&content.stored, tags::LETTER, tags::ANY);
         self.held = self.dealt_with.unacknowledged(&self.all);
-        Ok(())
+        let found = survey(content.scan(content.tagged(&self.held, tags::CHUNK, tags::ANY).iter()));
+        (self.arriving, self.rests) = (found.arriving, found.rests);
+        Ok(found.abandoned)
+    }
+
+    /// Looks again at the chunked letters that `changed` has chunks of.
+    fn review_chunks(&mut self, content: &Content, changed: &PositionSet) -> Survey {
+        let chunks = content.tagged(changed, tags::CHUNK, tags::ANY);
+        if chunks.is_empty() {
+            return Survey::default();
+        }
+        let related = content.whole_messages(&chunks);
+        let found = survey(content.scan((&related & &self.held).iter()));
+        self.arriving -= &related;
+        self.arriving |= &found.arriving;
+        self.rests -= &related;
+        self.rests |= &found.rests;
+        found
     }
 
     pub fn held(&self) -> &PositionSet {
         &self.held
     }
 
+    /// How many letters show among these held entries.
     pub fn messages_in(&self, content: &Content, held: &PositionSet) -> u64 {
-        content.open_size(&self.dealt_with, held).weight
+        let shown = held.clone() - &self.arriving;
+        content.open_size(&self.dealt_with, &shown).weight + (&shown & &self.rests).len()
     }
 
-    pub fn add(&mut self, letters: &PositionSet) {
+    /// Returns the chunks that can never be part of a whole letter now.
+    pub fn add(&mut self, content: &Content, letters: &PositionSet) -> PositionSet {
         self.all |= letters;
         self.held |= letters;
+        let found = self.review_chunks(content, letters);
+        // The start of these was discarded, or expired, while they were on their way.
+        let late = content.whole_messages(&(&found.rests & letters));
+        let mut fragments = &late & letters;
+        fragments |= &found.abandoned;
+        fragments
     }
 
     pub fn forget(&mut self, entries: &PositionSet) {
         if !self.all.is_empty() {
             self.all -= entries;
             self.held -= entries;
+            self.arriving -= entries;
+            self.rests -= entries;
             self.dealt_with.forget_released(&self.all);
         }
     }
@@ -111,6 +152,17 @@ pub struct LetterQuery {
     pub before: Option<u64>,
     /// and that have been replayed fewer times than this.
     pub replays_below: Option<u32>,
+    /// Also the chunks of letters that are not whole yet, and may never be.
+    pub with_arriving: bool,
+}
+
+/// A held entry, as a listing or a replay needs it.
+pub struct HeldLetter {
+    pub row: Row,
+    /// The messages of a batch that are still held, if not all are.
+    pub open: Option<AckSet>,
+    /// Whether it only goes on with the letter of an earlier chunk.
+    pub continues: bool,
 }
 
 impl Topic {
@@ -146,28 +198,34 @@ impl Topic {
     pub fn find_letters(&self, query: &LetterQuery) -> PositionSet {
         let content = &self.content;
         let mut found = self.letters_of(query.owner);
-        if let Some(only) = &query.only {
-            found = &found & &content.whole_messages(only);
+        if !query.with_arriving {
+            found -= &self.letters.arriving;
         }
+        let mut chosen = query.only.as_ref().map_or_else(|| found.clone(), |only| only & &found);
         if let Some(below) = query.replays_below {
-            found = content.tagged(&found, tags::REPLAYS, 0..=below.into());
+            chosen = content.tagged(&chosen, tags::REPLAYS, 0..=below.into());
         }
         if let Some(before) = query.before {
-            found = content.tagged(&found, tags::STORED, 0..=before.saturating_sub(1));
+            chosen = content.tagged(&chosen, tags::STORED, 0..=before.saturating_sub(1));
         }
-        found
+        if chosen.len() == found.len() { found } else { &content.whole_messages(&chosen) & &found }
     }
 
-    /// The rows of those of `positions` that are still held, each with the open part of a batch.
-    pub fn letter_rows(
-        &self,
-        positions: impl Iterator<Item = Position>,
-        count: usize,
-        bytes: u64,
-    ) -> Vec<(Row, Option<AckSet>)> {
-        let rows = self.content.page(positions.filter(|&position| self.letters.held.contains(position)), count, bytes);
-        let open = |row: &Row| self.letters.dealt_with.batches().get(&row.at()).cloned();
-        rows.into_iter().map(|row| (row.clone(), open(&row))).collect()
+    /// When the first of these letters arrived.
+    pub fn first_arrival(&self, letters: &PositionSet) -> Option<u64> {
+        self.content.first_birth(&(letters & &self.content.stored))
+    }
+
+    /// Those of `positions` that are still held.
+    pub fn held_letters(&self, positions: impl Iterator<Item = Position>, count: usize, bytes: u64) -> Vec<HeldLetter> {
+        let letters = &self.letters;
+        let rows = self.content.page(positions.filter(|&position| letters.held.contains(position)), count, bytes);
+        let describe = |row: Row| HeldLetter {
+            open: letters.dealt_with.batches().get(&row.at()).cloned(),
+            continues: tags::is_later_chunk(&row.tags) && !letters.rests.contains(row.at()),
+            row,
+        };
+        rows.into_iter().map(describe).collect()
     }
 
     /// Whether the letter, or that message of a batch of letters, is still held.
@@ -176,11 +234,19 @@ impl Topic {
         self.letters.held.contains(position) && open.zip(index).is_none_or(|(open, index)| open.contains(index))
     }
 
+    /// Ends the hold on letters. A chunked one goes whole, whichever of its chunks is named.
     pub(super) fn free_letters(&mut self, entries: &PositionSet) {
+        if !self.letters.held.is_empty() {
+            self.free_letter_entries(&self.content.whole_messages(&(entries & &self.letters.held)));
+        }
+    }
+
+    pub(super) fn free_letter_entries(&mut self, entries: &PositionSet) {
         let letters = &mut self.letters;
         if !letters.held.is_empty() {
             let freed = letters.dealt_with.acknowledge(entries, &letters.all);
             letters.held -= &freed;
+            letters.review_chunks(&self.content, &freed);
             self.retention.reconsider(&freed);
             self.sweep.wanted = true;
         }

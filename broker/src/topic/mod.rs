@@ -3,6 +3,7 @@
 //! It does no I/O of its own. Writes are staged for the store, replies go to outboxes, and what
 //! needs a read or another topic is handed out as a [`Chore`]. [`TopicHandle`] drives it.
 
+mod chunked_letters;
 mod compaction;
 mod consumers;
 mod content;
@@ -20,6 +21,7 @@ mod retention;
 mod schedule;
 mod services;
 mod stats;
+mod store_times;
 mod subscription;
 mod transfer;
 mod ttl;
@@ -44,12 +46,12 @@ use crate::storage::writer::Writer;
 use crate::storage::{Entries, Holds, Inventory};
 use crate::wire::commands::AckResponse;
 use crate::wire::frame::{self, Command};
-pub use compaction::{CompactionStatus, Superseded};
+pub use compaction::{CompactionInput, CompactionStatus, Superseded};
 pub use consumers::{ConsumerRef, SubscribeRequest};
 use content::Content;
 pub use control::Start;
 pub use handle::TopicHandle;
-pub use letters::{LetterQuery, Origin};
+pub use letters::{HeldLetter, LetterQuery, Origin};
 pub use producers::ProducerRequest;
 pub use publish::Sent;
 pub use schedule::{Affected, Selector};
@@ -74,10 +76,18 @@ pub struct TopicRecord {
     pub terminated: bool,
     /// The subscriptions that have sent dead letters here.
     pub origins: Vec<Origin>,
+    /// The ledger and entry from which on messages were stored after the clock was set back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clock_steps: Vec<(u64, u32)>,
 }
 
 impl Record for TopicRecord {
     const PREFIX: &'static str = "topic/";
+
+    fn check_stored(&self, key: &str) -> Result<(), String> {
+        TopicName::from_stored(key)?;
+        if self.id == 0 { Err("it has no id".into()) } else { Ok(()) }
+    }
 }
 
 /// The policies in force on a topic, with every level resolved.
@@ -169,7 +179,7 @@ impl Topic {
                 staged: Vec::new(),
                 submitted: VecDeque::new(),
             },
-            content: Content::new(services, id, name.partition_index(), waker),
+            content: Content::new(services, &record, name.partition_index(), waker),
             inflow: Default::default(),
             producers: Default::default(),
             dedup: dedup::Dedup::new(store, id),
@@ -194,14 +204,16 @@ impl Topic {
         self.content
             .recover(claim(Holds::Messages, 0), claim(Holds::Reschedules, 0), claim(Holds::Compaction, 0))
             .await?;
-        self.letters.recover(&self.content, claim(Holds::Letters, 0)).await?;
+        let fragments = self.letters.recover(&self.content, claim(Holds::Letters, 0)).await?;
         self.dedup.recover(&services.store, claim(Holds::Deduplication, 0)).await?;
+        self.forget_unused_sequence_ids();
         for (name, record) in services.catalogue.list::<SubscriptionRecord>(SubscriptionRecord::key(id, "")) {
             let entries = claim(Holds::Cursor, record.id);
             let mut subscription = Subscription::new(&self.content, name.clone(), record, true);
             subscription.recover(&self.content, entries).await?;
             self.subscriptions.insert(name, Box::new(subscription));
         }
+        self.remove_whole_letters(&fragments);
         inventory.unclaimed().for_each(|(_, entries)| self.pipeline.writer.release(&entries));
         self.retention.reconsider(&self.content.stored);
         self.sweep.wanted = true;
@@ -235,7 +247,16 @@ impl Topic {
             self.retention.start_over(&self.content);
         }
         self.subscriptions.values_mut().for_each(|subscription| subscription.apply_policy(&self.content));
+        self.forget_unused_sequence_ids();
         self.sweep_now();
+    }
+
+    /// While deduplication is off, producers may start their ids anew. Ids kept from before would
+    /// make their messages look like duplicates once it is on again.
+    fn forget_unused_sequence_ids(&mut self) {
+        if self.content.policy.policies.deduplication != Some(true) {
+            self.dedup.delete(&mut self.pipeline.writer);
+        }
     }
 
     fn look_at_clock(&mut self) {
@@ -244,6 +265,7 @@ impl Topic {
             self.retention.reconsider(self.content.schedule.waiting());
             self.content.schedule.find_waiting(now.wall);
             self.retention.take_back(&self.content, self.content.schedule.waiting());
+            self.subscriptions.values_mut().for_each(|subscription| subscription.retry_errands());
             self.sweep = Sweep { wanted: true, ..Sweep::default() };
         }
     }
@@ -301,7 +323,7 @@ impl Topic {
                 self.sweep_now();
             }
             self.enforce_size_quota();
-            self.resume_producers();
+            self.resume_producers(&mut deadline);
             // Before a cursor can end the batch that holds sends without their sequence ids.
             self.dedup.save(&mut self.pipeline.writer);
             for subscription in self.subscriptions.values_mut() {
@@ -346,13 +368,14 @@ impl Topic {
         if entries.is_empty() {
             return;
         }
-        // Staged before any cursor can be saved without these entries.
-        self.pipeline.writer.release(entries);
         self.subscriptions.values_mut().for_each(|subscription| _ = subscription.acknowledge(&self.content, entries));
         self.retention.take_back(&self.content, entries);
         self.content.remove(entries);
         self.letters.forget(entries);
         self.subscriptions.values_mut().for_each(|subscription| subscription.forget_released(&self.content));
+        // Only now: a long release is submitted as it is staged, and the store then stops counting its
+        // entries. No cursor has been saved without them meanwhile.
+        self.pipeline.writer.release(entries);
     }
 
     fn durable_subscriptions(&self) -> impl Iterator<Item = &Subscription> {

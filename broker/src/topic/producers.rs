@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::dedup::REPLICATOR_PREFIX;
 use super::meter::Meter;
 use super::publish::HeldSend;
 use super::quota::Verdict;
 use super::{Origin, Topic};
 use crate::budget::Share;
+use crate::clock::Deadline;
 use crate::name::NAME_BYTES_MAX;
 use crate::peer::Link;
 use crate::policy::limit;
@@ -17,6 +19,8 @@ use crate::refusal::{Refusal, Result};
 use crate::wire::commands::{self, NO_REQUEST};
 
 pub(super) const OWED_REFUSALS_MAX: usize = 1000;
+/// How long a producer has to answer a ping before another may have its name.
+const PONG_MS: u64 = 5000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub(super) enum AccessMode {
@@ -53,19 +57,49 @@ pub(super) struct Producer {
     schema_version: Bytes,
 }
 
+/// A producer that wants the name of a connected one. That may be its own earlier self, on a
+/// connection that is dead without anyone knowing yet, so the holder of the name is pinged.
+struct Challenger {
+    producer: Producer,
+    holder: Arc<Link>,
+    pongs_before: u64,
+    /// On the steady clock.
+    until: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Producers {
     pub connected: BTreeMap<u64, Producer>,
+    challengers: Vec<Challenger>,
     /// Told that they are not ready: they wait for the topic, or for room in its backlog.
     waiting: VecDeque<Producer>,
     pub any_held: bool,
-    /// Producers that were closed to refuse a delayed send, and have yet to hear why.
+    /// Producers that were closed to refuse a send, and have yet to hear why.
     pub owed_refusals: VecDeque<(Arc<str>, Refusal)>,
+}
+
+impl Producer {
+    fn is_replicator(&self) -> bool {
+        self.name.starts_with(REPLICATOR_PREFIX)
+    }
 }
 
 impl Producers {
     fn has_exclusive(&self) -> bool {
         self.connected.values().next().is_some_and(|producer| producer.mode != AccessMode::Shared)
+    }
+
+    fn named(&self, name: &str) -> Option<&Producer> {
+        self.connected.values().find(|producer| *producer.name == *name)
+    }
+
+    /// Those that a limit on producers counts: as in Pulsar, all but replicators.
+    fn count_of_users(&self) -> u64 {
+        self.connected.values().chain(&self.waiting).filter(|producer| !producer.is_replicator()).count() as u64
+    }
+
+    fn count_from(&self, host: &str) -> usize {
+        self.connected.values().chain(&self.waiting).filter(|producer| producer.link.peer.host() == host).count()
     }
 
     pub fn len(&self) -> usize {
@@ -74,7 +108,7 @@ impl Producers {
 }
 
 impl Topic {
-    /// On success the reply is on its way.
+    /// Unless this fails, the topic answers the client.
     pub fn add_producer(&mut self, request: ProducerRequest) -> Result<()> {
         self.check_exists()?;
         if self.record.terminated {
@@ -87,26 +121,71 @@ impl Topic {
         {
             return Err(refusal);
         }
+        // The client will put its schema's version on messages, so a crash must not give that out again.
+        self.pipeline.writer.depend_on(self.content.services.catalogue.last_change());
+        let holder = self.producers.named(&producer.name).map(|holder| holder.link.clone());
+        match holder.filter(|holder| !Arc::ptr_eq(&holder.peer, &producer.link.peer)) {
+            Some(holder) if producer.mode != AccessMode::ExclusiveWithFencing => {
+                let (pongs_before, until) = (holder.peer.ping(&self.content.waker), self.content.now.steady + PONG_MS);
+                self.producers.challengers.push(Challenger { producer, holder, pongs_before, until });
+            }
+            _ => self.admit_producer(producer),
+        }
+        Ok(())
+    }
+
+    /// Decides on each challenger whose holder has answered, has gone, or has run out of time.
+    fn settle_challenges(&mut self, deadline: &mut Deadline) {
+        for challenger in std::mem::take(&mut self.producers.challengers) {
+            let is_decided = challenger.holder.is_closed() || challenger.holder.peer.pongs() > challenger.pongs_before;
+            if !is_decided && self.content.now.steady < challenger.until {
+                deadline.at_steady(self.content.now, challenger.until);
+                self.producers.challengers.push(challenger);
+                continue;
+            }
+            if !is_decided {
+                self.close_producer(challenger.holder.key);
+            }
+            self.admit_producer(challenger.producer);
+        }
+    }
+
+    /// Connects a producer, lets it wait or refuses it, and tells it which.
+    fn admit_producer(&mut self, producer: Producer) {
+        match self.must_wait(&producer) {
+            Ok(false) => self.connect_producer(producer),
+            Ok(true) => {
+                self.confirm_producer(&producer, false);
+                self.producers.waiting.push_back(producer);
+            }
+            Err(refusal) => self.refuse_producer(&producer, &refusal),
+        }
+    }
+
+    fn name_in_use(&self, producer: &Producer) -> Refusal {
+        Refusal::producer_busy(format!("a producer named {:?} is already connected to {}", producer.name, self.name))
+    }
+
+    fn must_wait(&mut self, producer: &Producer) -> Result<bool> {
         let must_wait_for_room = match self.quota_verdict(false) {
             Verdict::Refuse(refusal) => return Err(refusal),
             // One that comes back would send again, at once, what was just too much to hold.
             Verdict::Hold(_) => producer.epoch > 0 && producer.mode == AccessMode::Shared,
             Verdict::Accept => false,
         };
-        if let Some(namesake) = self.producers.connected.values().find(|other| other.name == producer.name) {
-            // The same producer, back before its old connection was seen to be dead.
-            if namesake.link.id != producer.link.id || namesake.epoch >= producer.epoch {
-                return Err(Refusal::producer_busy(format!(
-                    "a producer named {:?} is already connected to {}",
-                    producer.name, self.name
-                )));
-            }
-            self.remove_producer(namesake.link.key);
+        if producer.mode == AccessMode::Shared && self.producers.named(&producer.name).is_some() {
+            return Err(self.name_in_use(producer));
         }
-        if let Some(most) =
-            limit(self.content.policy.policies.producers_per_topic).filter(|&most| self.producers.len() as u64 >= most)
+        if let Some(most) = limit(self.content.policy.policies.producers_per_topic)
+            && !producer.is_replicator()
+            && self.producers.count_of_users() >= most
         {
             return Err(Refusal::producer_busy(format!("{} has reached its limit of {most} producers", self.name)));
+        }
+        if let Some(most) = self.content.services.settings.restrictions.producers_per_host
+            && self.producers.count_from(producer.link.peer.host()) >= most
+        {
+            return Err(Refusal::producer_busy(format!("{} takes {most} producers from one address", self.name)));
         }
         let has_others = !self.producers.connected.is_empty();
         match producer.mode {
@@ -114,7 +193,7 @@ impl Topic {
                 return Err(Refusal::producer_busy(format!("{} has an exclusive producer", self.name)));
             }
             AccessMode::Shared => {}
-            _ if self.is_fenced(&producer) => {
+            _ if self.is_fenced(producer) => {
                 return Err(self.taken_over());
             }
             AccessMode::Exclusive if has_others => {
@@ -125,13 +204,7 @@ impl Topic {
             }
             _ => {}
         }
-        if must_wait_for_room || (producer.mode == AccessMode::WaitForExclusive && has_others) {
-            self.confirm_producer(&producer, false);
-            self.producers.waiting.push_back(producer);
-        } else {
-            self.connect_producer(producer);
-        }
-        Ok(())
+        Ok(must_wait_for_room || (producer.mode == AccessMode::WaitForExclusive && has_others))
     }
 
     fn new_producer(&mut self, request: ProducerRequest) -> Result<Producer> {
@@ -197,7 +270,8 @@ impl Topic {
     }
 
     /// Lets in whoever can stop waiting, after the sends that were held before them.
-    pub(super) fn resume_producers(&mut self) {
+    pub(super) fn resume_producers(&mut self, deadline: &mut Deadline) {
+        self.settle_challenges(deadline);
         self.resume_held_sends();
         for _ in 0..self.producers.waiting.len() {
             let Some(producer) = self.producers.waiting.pop_front() else { return };
@@ -211,6 +285,8 @@ impl Topic {
                 self.producers.waiting.push_back(producer);
             } else if producer.mode != AccessMode::Shared && self.is_fenced(&producer) {
                 self.refuse_producer(&producer, &self.taken_over());
+            } else if self.producers.named(&producer.name).is_some() {
+                self.refuse_producer(&producer, &self.name_in_use(&producer));
             } else {
                 self.connect_producer(producer);
             }
@@ -225,6 +301,7 @@ impl Topic {
     /// Forgets a producer and its held sends.
     pub fn remove_producer(&mut self, key: u64) -> Option<Arc<Link>> {
         self.producers.waiting.retain(|producer| producer.link.key != key);
+        self.producers.challengers.retain(|challenger| challenger.producer.link.key != key);
         let Producer { link, held, .. } = self.producers.connected.remove(&key)?;
         held.front().into_iter().for_each(|send| _ = link.first_dropped.set(send.command.sequence_id));
         link.close();
@@ -253,6 +330,9 @@ impl Topic {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|key| self.close_producer(key));
-        std::mem::take(&mut self.producers.waiting).iter().for_each(|producer| self.refuse_producer(producer, refusal));
+        let challengers = std::mem::take(&mut self.producers.challengers).into_iter().map(|each| each.producer);
+        for producer in std::mem::take(&mut self.producers.waiting).into_iter().chain(challengers) {
+            self.refuse_producer(&producer, refusal);
+        }
     }
 }

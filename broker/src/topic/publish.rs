@@ -6,6 +6,7 @@ use bytes::Bytes;
 use cursor::{Position, PositionSet};
 use ledger::{Size, Tags};
 
+use super::dedup::Sequence;
 use super::due::Key;
 use super::quota::Verdict;
 use super::{Then, Topic};
@@ -13,6 +14,7 @@ use crate::peer::Link;
 use crate::policy::limit;
 use crate::refusal::Refusal;
 use crate::storage::{Entries, tags};
+use crate::wire::ServerError;
 use crate::wire::commands::{self, MessageId};
 use crate::wire::message::{Entry, Metadata};
 
@@ -121,8 +123,15 @@ impl Topic {
             highest_sequence_id: command.highest_sequence_id,
         };
         let policies = &self.content.policy.policies;
-        let deduplicated =
-            (policies.deduplication == Some(true) && self.name.persistent).then(|| producer.name.clone());
+        let deduplicates = policies.deduplication == Some(true) && self.name.persistent;
+        let metadata = sent.entry.as_ref().ok().map(|(_, metadata)| *metadata);
+        // Pulsar's brokers speak to each other in markers, which are not messages for anyone here.
+        if metadata.is_some_and(|metadata| metadata.marker_type.is_some()) {
+            self.pipeline.reply(&receipt.link.peer, &receipt.command(MessageId::none()));
+            return true;
+        }
+        let sequence =
+            metadata.filter(|_| deduplicates).map(|metadata| Sequence::of(&producer.name, command, metadata));
         let checked = sent.entry.as_ref().map_err(Refusal::clone).and_then(|(bytes, metadata)| {
             if let Some(most) =
                 limit(policies.message_bytes).filter(|&most| bytes.len() as u64 > most && metadata.chunk().is_none())
@@ -146,7 +155,7 @@ impl Topic {
                 return true;
             }
         };
-        if deduplicated.as_ref().is_some_and(|name| command.sequence_id as i64 <= self.dedup.last_sequence_id(name)) {
+        if sequence.as_ref().is_some_and(|sequence| self.dedup.is_duplicate(sequence)) {
             self.totals.duplicates += u64::from(metadata.messages());
             self.pipeline.reply(&receipt.link.peer, &receipt.command(MessageId::none()));
             return true;
@@ -171,18 +180,15 @@ impl Topic {
             self.flush();
         }
         self.stage_entry(bytes.clone(), tags, Some(receipt));
-        if let Some(name) = deduplicated.filter(|_| metadata.chunk().is_none_or(|chunk| chunk.is_last)) {
-            let highest = (command.sequence_id as i64)
-                .max(command.highest_sequence_id() as i64)
-                .max(metadata.highest_sequence_id() as i64);
-            self.dedup.record(&name, highest, now);
+        if let Some(sequence) = sequence.filter(|_| metadata.chunk().is_none_or(|chunk| chunk.is_last)) {
+            self.dedup.record(sequence, now);
         }
         true
     }
 
     pub(super) fn describe(&self, metadata: &Metadata) -> Tags {
         let now = self.content.now.wall;
-        tags::describe(metadata, now, now.max(self.content.last_stored_ms))
+        tags::describe(metadata, now, self.content.store_times.next(now))
     }
 
     /// Adds an entry to the current batch.
@@ -193,7 +199,10 @@ impl Topic {
     fn stage_entry(&mut self, entry: Bytes, tags: Tags, receipt: Option<Receipt>) {
         let bytes = entry.len() as u64;
         let position = self.pipeline.writer.append(&mut self.log, tags, entry, self.content.now.steady);
-        self.content.last_stored_ms = tags[tags::STORED];
+        if self.content.store_times.add(position, tags[tags::STORED]) {
+            self.record.clock_steps = self.content.store_times.steps();
+            self.save_record();
+        }
         self.inflow.bytes += bytes;
         self.inflow.delayed_bytes += if tags[tags::DUE] != 0 { bytes } else { 0 };
         self.pipeline.staged.push(Then::Stored(Stored { position, bytes, tags, receipt }));
@@ -211,23 +220,45 @@ impl Topic {
     }
 
     fn refuse_send(&mut self, receipt: &Receipt, refusal: &Refusal) {
-        let (producer_id, sequence_id) = (receipt.link.id, receipt.sequence_id);
-        let code = receipt.link.peer.send_error(refusal.code);
+        let (peer, is_damaged) = (&receipt.link.peer, refusal.code == ServerError::Checksum);
+        // After any other error the Go client stops listening for receipts, and goes on sending. It
+        // fails what it has sent only when it cannot connect again, and only for a quota.
+        if peer.is_go() && !is_damaged {
+            return self.refuse_on_return(receipt, &Refusal::quota(refusal));
+        }
+        let code = peer.send_error(refusal.code);
         if code != refusal.code {
             tracing::warn!(topic = ?self.name.to_string(), "a send was refused, which its client reports as a checksum error: {refusal}");
         }
-        let error =
-            commands::SendError { producer_id, sequence_id, error: code as i32, message: refusal.reason.clone() };
-        self.pipeline.reply(&receipt.link.peer, &error);
+        let error = commands::SendError {
+            producer_id: receipt.link.id,
+            sequence_id: peer.refused_sequence_id(receipt.sequence_id, receipt.highest_sequence_id),
+            error: code as i32,
+            message: refusal.reason.clone(),
+        };
+        self.pipeline.reply(peer, &error);
+        // These clients send a damaged message again with all that followed it. Had those been stored
+        // meanwhile, they would be doubled, or deduplication would take this one for a duplicate.
+        if is_damaged && peer.learns_refusals_by_reconnecting() && !peer.is_cpp() {
+            self.close_producer(receipt.link.key);
+        }
     }
 
     fn refuse_over_quota(&mut self, receipt: &Receipt, refusal: &Refusal, delayed: bool) {
         self.totals.refused += 1;
         if !receipt.link.peer.learns_refusals_by_reconnecting() {
-            return self.refuse_send(receipt, refusal);
+            self.refuse_send(receipt, refusal);
+        } else if delayed {
+            // The quota may admit the producer again, so its return has to be refused by name.
+            self.refuse_on_return(receipt, refusal);
+        } else {
+            self.close_producer(receipt.link.key);
         }
-        // The quota may admit the producer again, so its return is refused once by name.
-        if let Some(producer) = self.producers.connected.get(&receipt.link.key).filter(|_| delayed) {
+    }
+
+    /// Closes the producer, and gives it the refusal when its client creates it again.
+    fn refuse_on_return(&mut self, receipt: &Receipt, refusal: &Refusal) {
+        if let Some(producer) = self.producers.connected.get(&receipt.link.key) {
             self.producers.owed_refusals.push_front((producer.name.clone(), refusal.clone()));
             self.producers.owed_refusals.truncate(super::producers::OWED_REFUSALS_MAX);
         }
@@ -303,9 +334,10 @@ impl Topic {
             content.stored.optimize();
             content.schedule.compress();
         }
-        self.letters.add(&arrived.letters);
+        let fragments = self.letters.add(content, &arrived.letters);
         self.totals.published.add(content.now, arrived.size.weight, arrived.size.bytes);
         self.subscriptions.values_mut().for_each(|subscription| subscription.admit(content, &arrived, rolled_over));
+        self.remove_whole_letters(&fragments);
         self.retention.reconsider(&arrived.all);
         self.sweep.wanted = true;
     }

@@ -69,12 +69,17 @@ impl Topic {
         }
     }
 
-    fn find_oldest(&mut self) {
+    /// When the oldest message in any backlog was born, and whose backlog that is.
+    pub(super) fn oldest_in_backlog(&self) -> Option<(u64, &str)> {
         let content = &self.content;
-        let births = self
-            .durable_subscriptions()
-            .filter_map(|subscription| content.older_than(&subscription.unacknowledged(content), u64::MAX).next_birth);
-        self.quota.oldest_birth = births.min();
+        let births = self.durable_subscriptions().filter_map(|subscription| {
+            Some((content.first_birth(&subscription.unacknowledged(content))?, subscription.name()))
+        });
+        births.min()
+    }
+
+    fn find_oldest(&mut self) {
+        self.quota.oldest_birth = self.oldest_in_backlog().map(|(born, _)| born);
     }
 
     /// Evicts by size. Messages that are not due are left, and have a limit of their own.

@@ -10,6 +10,7 @@ use super::{Chore, TopicHandle};
 use crate::budget::Budget;
 use crate::clock::Clock;
 use crate::histogram::Histogram;
+use crate::policy::Restrictions;
 use crate::storage::catalogue::Catalogue;
 
 const GRACE_BYTES: u64 = 256 << 20;
@@ -22,6 +23,9 @@ pub struct Settings {
     /// How long released messages stay readable.
     pub grace_ms: u64,
     pub message_bytes_max: usize,
+    /// Whether a JSON schema may be written in JSON Schema instead of Avro.
+    pub allows_legacy_json_schemas: bool,
+    pub restrictions: Restrictions,
 }
 
 /// Unbounded, but a subscription has at most one chore of each kind under way.

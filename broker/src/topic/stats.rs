@@ -92,12 +92,21 @@ impl Topic {
         let subscriptions: Map<_, _> =
             self.subscriptions.iter().map(|(name, subscription)| (name.clone(), subscription.stats(content))).collect();
         let (policies, in_rates) = (&content.policy.policies, totals.published.rates(now));
+        let figure_of_each =
+            |field: &'static str| subscriptions.values().filter_map(move |stats| stats[field].as_i64());
+        let earliest_published = figure_of_each("earliestMsgPublishTimeInBacklog").filter(|&time| time >= 0).min();
+        let acknowledged_ranges: i64 = figure_of_each("nonContiguousDeletedMessagesRanges").sum();
+        let oldest = self.oldest_in_backlog();
         json!({
+            "lastPublishTimeStamp": content.store_times.last(), "nonContiguousDeletedMessagesRanges": acknowledged_ranges,
+            "earliestMsgPublishTimeInBacklogs": earliest_published.unwrap_or(-1),
+            "oldestBacklogMessageAgeSeconds": oldest.map_or(-1, |(born, _)| (now.wall.saturating_sub(born) / 1000) as i64),
+            "oldestBacklogMessageSubscriptionName": oldest.map(|(_, name)| name),
             "msgRateIn": in_rates.0, "msgThroughputIn": in_rates.1, "msgRateOut": summary.msg_rate_out, "msgThroughputOut": bytes_out,
             "msgInCounter": totals.published.messages, "bytesInCounter": totals.published.bytes,
             "msgOutCounter": summary.msg_out_counter, "bytesOutCounter": summary.bytes_out_counter, "averageMsgSize": average_size(&totals.published),
             "storageSize": content.size.bytes,
-            "topicCreationTimeStamp": self.record.created, "lastPublishTimestamp": content.last_stored_ms,
+            "topicCreationTimeStamp": self.record.created, "lastPublishTimestamp": content.store_times.last(),
             "backlogSize": self.durable_subscriptions().map(|subscription| subscription.backlog().bytes).max().unwrap_or(0),
             "backlogQuotaLimitSize": policies.size_limit().map_or(-1, |(bytes, _)| bytes as i64),
             "backlogQuotaLimitTime": policies.age_limit_ms().map_or(-1, |(ms, _)| ms as i64 / 1000),
@@ -131,7 +140,7 @@ impl Topic {
             "currentLedgerEntries": current.entries, "currentLedgerSize": current.bytes,
             "lastConfirmedEntry": id_text(id_before(content.end)),
             "state": if self.record.terminated { "Terminated" } else { "LedgerOpened" },
-            "ledgers": ledgers.collect::<Vec<_>>(), "cursors": cursors,
+            "ledgers": ledgers.collect::<Vec<_>>(), "cursors": cursors, "properties": self.record.properties,
             "compactedLedger": { "ledgerId": -1, "entries": -1, "size": -1, "offloaded": false },
         })
     }

@@ -139,12 +139,14 @@ impl Topic {
         for (departure, arrival) in
             letters.into_iter().filter(|(departure, _)| self.holds_letter(departure.position, departure.index))
         {
-            let is_later_chunk = arrival.entry.metadata.chunk().is_some_and(|chunk| chunk.index > 0);
-            outcome = origin.check_room(is_later_chunk);
+            let chunk = arrival.entry.metadata.chunk();
+            outcome = origin.check_room(chunk.is_some_and(|chunk| chunk.index > 0));
             if outcome.is_err() {
                 break;
             }
-            replayed += if is_later_chunk { 0 } else { u64::from(arrival.entry.metadata.messages()) };
+            if chunk.is_none_or(|chunk| chunk.is_last) {
+                replayed += u64::from(arrival.entry.metadata.messages());
+            }
             origin.stage_arrival(arrival, None, (!to_all).then_some(subscription));
             gone.push(departure);
         }
@@ -160,9 +162,15 @@ impl Topic {
         (replayed, outcome)
     }
 
+    /// As [`Topic::remove_letters`], and a chunked letter goes whole with any of its chunks.
+    pub fn discard_letters(&mut self, letters: &[Departure]) -> u64 {
+        let unbatched = letters.iter().filter(|letter| letter.index.is_none()).map(|letter| letter.position);
+        self.remove_whole_letters(&self.content.whole_messages(&unbatched.collect())) + self.remove_letters(letters)
+    }
+
     /// Ends the hold on letters and acknowledges them for this topic's own subscriptions too.
     /// Returns how many messages that were.
-    pub fn remove_letters(&mut self, letters: &[Departure]) -> u64 {
+    fn remove_letters(&mut self, letters: &[Departure]) -> u64 {
         let (mut whole, mut count) = (PositionSet::default(), 0);
         for &Departure { position, index } in letters {
             match (index, self.holds_letter(position, index)) {
@@ -186,7 +194,7 @@ impl Topic {
     pub fn remove_whole_letters(&mut self, letters: &PositionSet) -> u64 {
         let letters = letters & self.letters.held();
         let count = self.letters.messages_in(&self.content, &letters);
-        self.free_letters(&letters);
+        self.free_letter_entries(&letters);
         self.subscriptions.values_mut().for_each(|subscription| _ = subscription.acknowledge(&self.content, &letters));
         count
     }

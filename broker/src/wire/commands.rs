@@ -33,7 +33,7 @@ super::messages! {
     Connect = 2 {
         1 client_version: String [string, required], 3 auth_data: Option<Vec<u8>> [bytes = "vec", optional],
         4 protocol_version: Option<i32> [int32, optional], 5 auth_method: Option<String> [string, optional],
-        10 features: Option<Features> [message, optional],
+        7 original_principal: Option<String> [string, optional], 10 features: Option<Features> [message, optional],
     }
     Connected = 3 {
         1 server_version: String [string, required], 2 protocol_version: i32 [int32, required],
@@ -52,7 +52,8 @@ super::messages! {
     }
     Producer = 5 {
         1 topic: String [string, required], 2 producer_id: u64 [uint64, required], 3 request_id: u64 [uint64, required],
-        4 name: Option<String> [string, optional], 6 metadata: Vec<KeyValue> [message, repeated],
+        4 name: Option<String> [string, optional], 5 encrypted: Option<bool> [bool, optional],
+        6 metadata: Vec<KeyValue> [message, repeated],
         7 schema: Option<Schema> [message, optional], 8 epoch: Option<u64> [uint64, optional],
         9 name_is_users: Option<bool> [bool, optional], 10 access_mode: Option<i32> [int32, optional],
         11 topic_epoch: Option<u64> [uint64, optional], 13 initial_subscription: Option<String> [string, optional],
@@ -105,7 +106,9 @@ super::messages! {
         1 partitions: Option<u32> [uint32, optional], 2 request_id: u64 [uint64, required], 3 failed: bool [bool, required],
         4 error: Option<i32> [int32, optional], 5 message: Option<String> [string, optional],
     }
-    Lookup = 23 { 1 topic: String [string, required], 2 request_id: u64 [uint64, required] }
+    Lookup = 23 {
+        1 topic: String [string, required], 2 request_id: u64 [uint64, required], 7 listener: Option<String> [string, optional],
+    }
     LookupResponse = 24 {
         1 url: Option<String> [string, optional], 2 tls_url: Option<String> [string, optional], 3 response: i32 [int32, required],
         4 request_id: u64 [uint64, required], 5 authoritative: bool [bool, required], 6 error: Option<i32> [int32, optional],

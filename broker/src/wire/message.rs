@@ -20,6 +20,7 @@ super::messages! {
     Metadata {
         1 producer_name: Bytes [bytes = "bytes", required], 2 sequence_id: u64 [uint64, required],
         3 publish_time: u64 [uint64, required], 4 properties: Vec<Property> [message, repeated],
+        5 replicated_from: Option<Bytes> [bytes = "bytes", optional], 20 marker_type: Option<i32> [int32, optional],
         6 key: Option<Bytes> [bytes = "bytes", optional], 7 replicate_to: Vec<Bytes> [bytes = "bytes", repeated],
         8 compression: Option<i32> [int32, optional], 9 uncompressed_size: Option<u32> [uint32, optional],
         11 batch_size: Option<i32> [int32, optional], 12 event_time: Option<u64> [uint64, optional],

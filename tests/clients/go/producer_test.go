@@ -213,3 +213,22 @@ func TestTransactionsRefused(t *testing.T) {
 	_, err := pulsar.NewClient(pulsar.ClientOptions{URL: brokerURL, EnableTransaction: true, Logger: silent})
 	s.ErrorContains(err, "NotAllowedError")
 }
+
+func TestASendAfterARefusedBatchIsStoredOnce(t *testing.T) {
+	s := start(t)
+	consumer := s.subscribe(pulsar.ConsumerOptions{})
+	s.NoError(s.admin.Topics().SetMaxMessageSize(s.adminTopic(), 1000))
+	producer, results := s.batchProducer(), make(chan error, 2)
+	for range 2 {
+		message := &pulsar.ProducerMessage{Payload: bytes.Repeat([]byte("x"), 600)}
+		producer.SendAsync(s.context(), message, func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
+			results <- err
+		})
+	}
+	_ = producer.FlushWithCtx(s.context())
+	s.Error(<-results)
+	s.Error(<-results)
+	s.send(producer, "small")
+	s.expect(consumer, "small")
+	s.expectNothing(consumer)
+}

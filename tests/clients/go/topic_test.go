@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/pulsar-client-go/pulsaradmin/pkg/utils"
 )
 
 func TestPartitioned(t *testing.T) {
@@ -138,4 +139,12 @@ func TestUnloadReconnect(t *testing.T) {
 		s.EqualValues(count, s.stats().Subscriptions[subscription].MsgBacklog)
 		s.NoError(s.admin.Subscriptions().ClearBacklog(s.adminTopic(), subscription))
 	})
+}
+
+func TestTheAdminClientsNamesAreDecodedAsInPulsar(t *testing.T) {
+	s := start(t)
+	s.NoError(s.admin.Topics().Create(s.adminTopic(), 0))
+	s.NoError(s.admin.Subscriptions().Create(s.adminTopic(), "team/billing", utils.Latest))
+	s.Equal([]string{"team/billing"}, must(s.admin.Subscriptions().List(s.adminTopic()))(s))
+	s.NoError(s.admin.Subscriptions().Delete(s.adminTopic(), "team/billing"))
 }

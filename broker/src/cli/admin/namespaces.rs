@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Request, policies, request};
-use crate::broker::{Action, CLUSTER};
+use crate::broker::{CLUSTER, Grant};
 use crate::cli::{namespace_path, output};
 use crate::client::encode;
 use crate::name::Namespace;
@@ -98,7 +98,7 @@ pub enum Namespaces {
         role: String,
         /// produce, consume, or both with a comma
         #[arg(short, long, value_delimiter = ',', required = true)]
-        actions: Vec<Action>,
+        actions: Vec<Grant>,
     },
     /// Take all that away
     RevokePermission {

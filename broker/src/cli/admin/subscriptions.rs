@@ -14,8 +14,9 @@ use crate::units;
 use crate::wire::SubscriptionType;
 use crate::wire::message::{Entry, Metadata};
 
+/// Pulsar's routes decode a subscription's name twice.
 fn path(topic: &TopicName, subscription: &str) -> String {
-    format!("{}/subscription/{}", topic_path(topic), encode(subscription))
+    format!("{}/subscription/{}", topic_path(topic), encode(&encode(subscription)))
 }
 
 /// `earliest`, `latest` or `ledger:entry`, as the JSON of a message id.

@@ -15,6 +15,8 @@ use crate::topic::meter::Meter;
 use crate::wire::commands;
 
 const STICKY: i32 = 1;
+/// The type of schema with which a client reads whatever the topic has.
+const AUTO_CONSUME: i32 = 21;
 
 pub struct Consumer {
     pub(super) link: Arc<Link>,
@@ -24,6 +26,9 @@ pub struct Consumer {
     pub(super) metadata: BTreeMap<String, String>,
     pub(super) since: u64,
     pub(super) last_flow: u64,
+    pub(super) last_delivered: u64,
+    pub(super) last_acknowledged: u64,
+    takes_any_schema: bool,
     pub(super) reads_compacted: bool,
     /// The slots that it claims, if it chose them itself.
     pub(super) ranges: Option<Vec<RangeInclusive<u16>>>,
@@ -70,6 +75,9 @@ impl Consumer {
             allows_out_of_order: command.key_shared.as_ref().is_some_and(|meta| meta.allow_out_of_order()),
             epoch: command.epoch,
             last_flow: 0,
+            last_delivered: 0,
+            last_acknowledged: 0,
+            takes_any_schema: command.schema.as_ref().is_some_and(|schema| schema.kind == AUTO_CONSUME),
             permits: 0,
             held: PositionSet::default(),
             held_messages: 0,
@@ -83,6 +91,14 @@ impl Consumer {
             told_end: false,
             link,
         })
+    }
+
+    pub fn takes_any_schema(&self) -> bool {
+        self.takes_any_schema
+    }
+
+    pub fn host(&self) -> &str {
+        self.link.peer.host()
     }
 
     pub(super) fn take_parked(&mut self) -> PositionSet {

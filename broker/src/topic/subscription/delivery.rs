@@ -319,8 +319,11 @@ impl Dispatcher {
             return;
         }
         let failure = progress.failures.get(position);
+        // On Exclusive and Failover Pulsar counts nothing, so a client's own dead-letter policy never
+        // acts there. Shown a count, that client would hide the message and ask for it for ever.
+        let shows_count = !self.kind.is_ordered() || progress.letter_policy.is_some();
         let command = commands::Message {
-            redelivery_count: failure.map(|failure| failure.count),
+            redelivery_count: failure.filter(|_| shows_count).map(|failure| failure.count),
             ack_set: open.map(|open| open.words().to_vec()).unwrap_or_default(),
             ..message(content, consumer, position)
         };
@@ -329,6 +332,7 @@ impl Dispatcher {
             consumer.free_entry.take() == Some(position) && row.tags[tags::BATCH] == 0 && consumer.permits == 1;
         consumer.permits -= if is_free { 0 } else { i64::from(messages) };
         consumer.held.insert(position);
+        consumer.last_delivered = now.wall;
         consumer.held_messages += unacknowledged;
         consumer.delivered.add(now, messages.into(), entry.len() as u64);
         if progress.letter_policy.as_ref().is_some_and(|policy| policy.ack_timeout_ms.is_some()) {

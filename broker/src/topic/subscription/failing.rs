@@ -7,7 +7,7 @@ use super::{Consumer, Dispatcher, Subscription};
 use crate::clock::Deadline;
 use crate::policy::DeadLetterPolicy;
 use crate::refusal::Refusal;
-use crate::storage::{Entries, RowExt};
+use crate::storage::{Entries, RowExt, tags};
 use crate::topic::content::Content;
 use crate::topic::{Chore, Outgoing, Topic};
 
@@ -23,6 +23,11 @@ pub(super) struct Errands {
     is_moving: bool,
     next_move: u64,
     pub why_not_moved: Option<String>,
+    /// Chunks that are in the dead-letter topic, while later ones of their message are not. They are
+    /// acknowledged only with the last, so a move that is broken off loses nothing and starts over.
+    moved_chunks: PositionSet,
+    /// Set by a new policy, which may send the rest elsewhere or nowhere. The next move then starts over.
+    moved_chunks_are_stale: bool,
     is_replaying: bool,
     next_replay: u64,
 }
@@ -44,17 +49,23 @@ impl Subscription {
         let held = self.dispatcher.as_ref().map(Dispatcher::held).unwrap_or_default();
         let progress = &mut self.progress;
         progress.letter_policy = policy.filter(|_| progress.durable).cloned();
+        self.errands.moved_chunks_are_stale = true;
         progress.failures.reconsider(progress.letter_policy.as_ref(), &held, content.now.wall);
         if progress.letter_policy.is_none() {
             progress.suspects = Default::default();
         }
-        (self.errands.next_move, self.errands.next_replay) = (0, 0);
         self.dispatcher.iter_mut().for_each(|dispatcher| dispatcher.rebuild(content, progress));
+        self.retry_errands();
         let connected = self.consumers().last().and_then(|consumer| self.version_of(consumer));
         if let Some(version) = connected.filter(|_| self.record.version.is_none()).cloned() {
             self.record.version = Some(version);
             self.store_record(content);
         }
+    }
+
+    /// Forgets when moves and replays were next due, which a new policy or a step of the clock outdates.
+    pub fn retry_errands(&mut self) {
+        (self.errands.next_move, self.errands.next_replay) = (0, 0);
     }
 
     /// Takes back from a consumer the entries that it names, or all that it holds.
@@ -149,6 +160,9 @@ impl Subscription {
 
     pub fn note_expired(&mut self, content: &Content, messages: u64) {
         self.counts.expired.add(content.now, messages, 0);
+        if messages > 0 {
+            self.counts.last_expired = content.now.wall;
+        }
     }
 
     pub(super) fn run_errands(&mut self, content: &Content, chores: &mut Vec<Chore>, deadline: &mut Deadline) {
@@ -162,11 +176,13 @@ impl Subscription {
             .letter_policy()
             .is_some_and(|policy| policy.replay_after_ms.is_some() || self.record.replay_owed_before.is_some());
         let errands = &mut self.errands;
+        if !errands.is_moving && (std::mem::take(&mut errands.moved_chunks_are_stale) || !has_outgoing) {
+            errands.moved_chunks = PositionSet::default();
+        }
         if !has_outgoing {
             errands.why_not_moved = None;
         } else if !errands.is_moving {
-            // Far ahead only if the clock was stepped back.
-            errands.is_moving = !(wall + 1..=wall + RETRY_MS).contains(&errands.next_move);
+            errands.is_moving = errands.next_move <= wall;
             if errands.is_moving {
                 chores.push(Chore::Move { subscription: self.name.clone() })
             } else {
@@ -196,7 +212,8 @@ impl Subscription {
             };
             Outgoing { open: self.part_to_move(row.at()), death: is_dying.then_some(death), row }
         };
-        content.page(entries.iter(), count, bytes).into_iter().map(describe).collect()
+        let unmoved = entries.iter().filter(|&position| !self.errands.moved_chunks.contains(position));
+        content.page(unmoved, count, bytes).into_iter().map(describe).collect()
     }
 
     /// What leaves of a half-acknowledged batch: all that is open, or after a crash only the first
@@ -235,6 +252,7 @@ impl Subscription {
                     self.dispatcher.iter_mut().for_each(|dispatcher| dispatcher.queue_again(&row.at().into()));
                     self.counts.dead_lettered += u64::from(part.remaining());
                 }
+                None if row.tags[tags::CHUNK] != 0 => *entries |= &self.note_moved_chunk(content, &row),
                 None => _ = entries.insert(row.at()),
             }
         }
@@ -244,6 +262,18 @@ impl Subscription {
         let expired = content.open_size(self.cursor(), &entries.iter().filter(has_attempts_left).collect()).weight;
         self.note_expired(content, expired);
         self.counts.dead_lettered += self.acknowledge(content, entries).weight;
+    }
+
+    /// Returns all chunks of the message once none is left to move.
+    fn note_moved_chunk(&mut self, content: &Content, row: &ledger::Row) -> PositionSet {
+        let moved = &mut self.errands.moved_chunks;
+        moved.insert(row.at());
+        let chunks = &content.chunks_of(row) & &self.progress.failures.dying;
+        if !(chunks.clone() - moved).is_empty() {
+            return PositionSet::default();
+        }
+        *moved -= &chunks;
+        chunks
     }
 
     pub fn note_replayed(&mut self, messages: u64) {

@@ -9,6 +9,7 @@ mod dispatcher;
 mod failing;
 mod failures;
 mod gate;
+mod idleness;
 mod membership;
 mod read_ahead;
 mod routing;
@@ -36,6 +37,7 @@ use crate::wire::SubscriptionType;
 pub(super) use consumer::Consumer;
 use dispatcher::Dispatcher;
 pub use failures::Reason;
+pub(super) use membership::Resume;
 pub use saving::decode_cursor_records;
 
 /// A durable subscription in the catalogue, under its topic's id and its name.
@@ -48,8 +50,8 @@ pub struct SubscriptionRecord {
     /// The only type that its consumers may have, if it was created with one.
     pub kind: Option<SubscriptionType>,
     pub properties: BTreeMap<String, String>,
-    /// Since when it has had no consumer.
-    pub idle_since: Option<u64>,
+    /// How long it has been without a consumer in a running broker. Kept only where subscriptions expire.
+    pub idle_ms: u64,
     /// The latest value of the consumer property whose change starts a replay.
     pub version: Option<String>,
     /// The dead letters from before this time are owed such a replay.
@@ -58,6 +60,14 @@ pub struct SubscriptionRecord {
 
 impl Record for SubscriptionRecord {
     const PREFIX: &'static str = "subscription/";
+
+    fn check_stored(&self, key: &str) -> Result<(), String> {
+        let parts = key.split_once('/').and_then(|(topic_id, name)| Some((topic_id.parse().ok()?, name)));
+        match parts {
+            Some((topic_id, name)) if SubscriptionRecord::key(topic_id, name) == key => Ok(()),
+            _ => Err("it is not a topic's id and a subscription's name".into()),
+        }
+    }
 }
 
 impl SubscriptionRecord {
@@ -90,8 +100,9 @@ pub(super) struct Subscription {
     dispatcher: Option<Dispatcher>,
     /// The type of its last consumer.
     last_kind: Option<SubscriptionType>,
-    /// Until when, on the steady clock, a reader waits for its consumer to come back.
-    awaited_until: Option<u64>,
+    idleness: idleness::Idleness,
+    /// Set while the consumers that the broker has closed are expected back.
+    reconnection: Option<membership::Reconnection>,
     journal: Journal,
     unsaved: saving::Unsaved,
     errands: failing::Errands,
@@ -115,7 +126,8 @@ impl Subscription {
             backlog: Size::default(),
             news: PositionSet::default(),
             dispatcher: None,
-            awaited_until: None,
+            idleness: idleness::Idleness::new(content.now, record.idle_ms),
+            reconnection: None,
             unsaved: Default::default(),
             errands: Default::default(),
             counts: Default::default(),
@@ -226,13 +238,13 @@ impl Subscription {
         self.dispatcher.iter_mut().for_each(|dispatcher| dispatcher.acknowledged_in_batch(row.at(), count));
     }
 
-    pub fn consumer_acknowledges(&mut self, content: &Content, entries: &PositionSet) {
-        self.note_acknowledgement(content, entries);
+    pub fn consumer_acknowledges(&mut self, content: &Content, key: u64, entries: &PositionSet) {
+        self.note_acknowledgement(content, key, entries);
         self.acknowledge(content, entries);
     }
 
-    pub fn consumer_acknowledges_in_batch(&mut self, content: &Content, row: &Row, remaining: &AckSet) {
-        self.note_acknowledgement(content, &row.at().into());
+    pub fn consumer_acknowledges_in_batch(&mut self, content: &Content, key: u64, row: &Row, remaining: &AckSet) {
+        self.note_acknowledgement(content, key, &row.at().into());
         // A compacted reader never saw the superseded messages, and will not acknowledge them.
         let mut remaining = remaining.clone();
         content
@@ -244,12 +256,14 @@ impl Subscription {
         self.acknowledge_in_batch(content, row, &remaining);
     }
 
-    fn note_acknowledgement(&mut self, content: &Content, entries: &PositionSet) {
+    fn note_acknowledgement(&mut self, content: &Content, key: u64, entries: &PositionSet) {
         self.counts.last_acknowledged = content.now.wall;
-        self.dispatcher
-            .iter_mut()
-            .flat_map(Dispatcher::consumers_mut)
-            .for_each(|consumer| consumer.timer.acknowledged(entries, content.now));
+        for consumer in self.dispatcher.iter_mut().flat_map(Dispatcher::consumers_mut) {
+            consumer.timer.acknowledged(entries, content.now);
+            if consumer.link.key == key {
+                consumer.last_acknowledged = content.now.wall;
+            }
+        }
     }
 
     /// What a cumulative acknowledgement of everything before `end` covers: not what still waits,

@@ -72,7 +72,6 @@ impl Subscription {
         progress.cursor.forget_released(&content.stored);
         let open = progress.cursor.unacknowledged(&content.stored);
         progress.failures.keep_only(&open);
-        self.record.idle_since.get_or_insert(content.now.wall);
         self.recount(content);
         Ok(())
     }

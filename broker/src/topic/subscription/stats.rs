@@ -1,11 +1,14 @@
 //! A subscription's statistics. Totals count from when the broker started.
 
+use std::ops::RangeInclusive;
+
 use cursor::Position;
 use serde_json::{Value, json};
 
 use super::{Consumer, Subscription};
 use crate::clock::timestamp;
 use crate::policy::limit;
+use crate::storage::{Entries, tags};
 use crate::topic::content::Content;
 use crate::topic::meter::Meter;
 use crate::topic::stats::id_text;
@@ -27,6 +30,7 @@ pub(super) struct Counts {
     pub early: u64,
     pub last_delivered: u64,
     pub last_acknowledged: u64,
+    pub last_expired: u64,
 }
 
 impl Subscription {
@@ -57,6 +61,8 @@ impl Subscription {
                 "address": consumer.link.peer.address, "clientVersion": consumer.link.peer.client_version,
                 "connectedSince": timestamp(consumer.since), "metadata": consumer.metadata,
                 "lastConsumedFlowTimestamp": consumer.last_flow,
+                "lastConsumedTimestamp": consumer.last_delivered, "lastConsumedTime": timestamp(consumer.last_delivered),
+                "lastAckedTimestamp": consumer.last_acknowledged, "lastAckedTime": timestamp(consumer.last_acknowledged),
             })
         });
         let delays = self.last_kind.is_none_or(|kind| super::dispatcher::delays(content, kind, self.is_durable()));
@@ -66,7 +72,7 @@ impl Subscription {
         let active =
             dispatcher.and_then(|dispatcher| dispatcher.router.active()).map(|index| &self.consumers()[index].name);
         let (rate, throughput) = counts.delivered.rates(now);
-        json!({
+        let mut stats = json!({
             "type": self.kind_name(), "isDurable": self.is_durable(), "durable": self.is_durable(), "isReplicated": false,
             "consumersAfterMarkDeletePosition": {},
             "msgBacklog": self.backlog.weight, "backlogSize": self.backlog.bytes,
@@ -81,20 +87,34 @@ impl Subscription {
             "unreadableEntries": dispatcher.map_or(0, |dispatcher| dispatcher.unreadable.len()),
             "lastConsumedTimestamp": counts.last_delivered, "lastAckedTimestamp": counts.last_acknowledged,
             "activeConsumerName": active, "subscriptionProperties": self.record.properties, "consumers": consumers.collect::<Vec<_>>(),
+        });
+        let last_flow = self.consumers().iter().map(|consumer| consumer.last_flow).max();
+        let oldest = self.unacknowledged(content).first().and_then(|first| content.row_at(first));
+        stats["replicated"] = false.into();
+        stats["backlogEntries"] = self.backlog.entries.into();
+        stats["msgExpired"] = counts.expired.messages.into();
+        stats["lastExpireTimestamp"] = counts.last_expired.into();
+        stats["lastConsumedFlowTimestamp"] = last_flow.unwrap_or(0).into();
+        stats["allowOutOfOrderDelivery"] = self.consumers().iter().any(|consumer| consumer.allows_out_of_order).into();
+        stats["nonContiguousDeletedMessagesRanges"] = self.acknowledged_ranges().count().into();
+        stats["earliestMsgPublishTimeInBacklog"] = oldest.map_or(-1, |row| row.tags[tags::PUBLISHED] as i64).into();
+        stats
+    }
+
+    /// The runs of acknowledged entries above the cursor's floor, each with its ledger.
+    fn acknowledged_ranges(&self) -> impl Iterator<Item = (u64, RangeInclusive<u32>)> {
+        self.cursor().individually_acknowledged().ledgers().flat_map(|(ledger, entries)| {
+            let mut entries = entries.iter();
+            std::iter::from_fn(move || Some((ledger, entries.next_range()?)))
         })
     }
 
     pub fn cursor_stats(&self, content: &Content) -> Value {
-        let (mut ranges, mut count) = (Vec::new(), 0);
-        for (ledger, entries) in self.cursor().individually_acknowledged().ledgers() {
-            let mut entries = entries.iter();
-            while let Some(range) = entries.next_range() {
-                count += 1;
-                if ranges.len() < RANGES_SHOWN {
-                    ranges.push(format!("({ledger}:{}..{ledger}:{}]", i64::from(*range.start()) - 1, range.end()));
-                }
-            }
-        }
+        let describe = |(ledger, range): (u64, RangeInclusive<u32>)| {
+            format!("({ledger}:{}..{ledger}:{}]", i64::from(*range.start()) - 1, range.end())
+        };
+        let ranges: Vec<_> = self.acknowledged_ranges().take(RANGES_SHOWN).map(describe).collect();
+        let count = self.acknowledged_ranges().count();
         let unsent = self
             .dispatcher
             .as_ref()

@@ -75,9 +75,10 @@ class ConsumingTest extends Scenario {
     void negativeAck(SubscriptionType type) throws Exception {
         var consumer = consumer(type).subscribe();
         publish(1);
+        boolean isCounted = type == SubscriptionType.Shared || type == SubscriptionType.Key_Shared;
         for (int count = 0; count < 3; count++) {
             var message = next(consumer);
-            assertEquals(count, message.getRedeliveryCount());
+            assertEquals(isCounted ? count : 0, message.getRedeliveryCount());
             consumer.negativeAcknowledge(message);
         }
     }
