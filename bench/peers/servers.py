@@ -26,13 +26,17 @@ JVM_FLAGS = [
 ]
 
 
+def install_jars(profile: str) -> None:
+    shutil.rmtree(INSTALLED / profile, ignore_errors=True)
+    goals = ["compile"] * (profile == "driver") + ["dependency:copy-dependencies"]
+    maven = ["mvn", "--batch-mode", "--quiet", f"-P{profile}", f"-DoutputDirectory={INSTALLED / profile}"]
+    subprocess.run([*maven, *goals], cwd=HERE, check=True, stdout=2)
+
+
 def install() -> None:
     subprocess.run(["cargo", "build", "--release", "--locked"], cwd=HERE, check=True)
     for profile in ("driver", "bookie", "kafka", "pulsar"):
-        shutil.rmtree(INSTALLED / profile, ignore_errors=True)
-        goals = ["compile"] * (profile == "driver") + ["dependency:copy-dependencies"]
-        maven = ["mvn", "--batch-mode", "--quiet", f"-P{profile}", f"-DoutputDirectory={INSTALLED / profile}"]
-        subprocess.run([*maven, *goals], cwd=HERE, check=True, stdout=2)
+        install_jars(profile)
     subprocess.run(["go", "install", NATS_SERVER], env={**os.environ, "GOBIN": str(INSTALLED)}, check=True)
 
 
@@ -100,8 +104,8 @@ def nats(site: Site, syncs: bool) -> Launch:
     return [str(INSTALLED / "nats-server"), "--config", str(settings)], site.is_listening
 
 
-def pulsar(site: Site) -> Launch:
-    flags = ["--config", site.settings("pulsar.conf"), "--no-functions-worker", "--no-stream-storage"]
+def pulsar(site: Site, more_settings: str = "") -> Launch:
+    flags = ["--config", site.settings("pulsar.conf", more_settings), "--no-functions-worker", "--no-stream-storage"]
     places = ["--metadata-dir", site.data / "metadata", "--bookkeeper-dir", site.data / "bookie"]
     return java("pulsar", "org.apache.pulsar.PulsarStandaloneStarter", *flags, *places), site.has_default_namespace
 
