@@ -140,7 +140,11 @@ def test_the_key_and_tokens_reach_no_log_output_or_data_file(broker, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "form", [INLINE, f"data:;base64,{INLINE}", "file:KEY", "file://KEY", "file:./secret.key", "KEY", "secret.key"]
+    "form",
+    [
+        *[INLINE, INLINE.rstrip("="), f"data:;base64,{INLINE}", f"data:;base64,{INLINE.rstrip('=')}"],
+        *["file:KEY", "file://KEY", "file:./secret.key", "file:secret%2Ekey", "KEY", "secret.key"],
+    ],
 )
 def test_a_key_works_in_every_form_that_pulsar_takes_and_is_never_shown(start_broker, tmp_path, monkeypatch, form):
     monkeypatch.chdir(tmp_path)

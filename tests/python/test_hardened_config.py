@@ -197,6 +197,9 @@ def two(action):
             "subscriptionKeySharedEnable=false",
             lambda client: subscribe(client, "t", "s", pulsar.ConsumerType.KeyShared),
         ),
+        ("subscriptionTypesEnabled=", lambda client: subscribe(client, "t")),
+        ("strictlyVerifySubscriptionName=true", lambda client: subscribe(client, "t", "a/b c")),
+        ("maxConsumerMetadataSize=10", lambda client: client.subscribe("t", "s", properties={"key": "8 letter"})),
         ("enablePersistentTopics=false", lambda client: subscribe(client, "t")),
         ("enableNonPersistentTopics=false", lambda client: subscribe(client, "non-persistent://public/default/t")),
         ("encryptionRequireOnProducer=true", lambda client: client.create_producer("t")),
@@ -228,6 +231,20 @@ def test_a_restriction_on_clients_applies(start_broker, conf, line, forbidden):
 def test_a_restriction_on_admins_applies(start_broker, conf, line, call):
     assert start_broker().request(*call)[0] == 204
     assert 400 <= start_broker(*conf(line)).request(*call)[0] < 500
+
+
+def test_policies_on_single_topics_can_be_forbidden(start_broker, conf):
+    broker = start_broker(*conf("topicLevelPoliciesEnabled=false"))
+    broker.call("PUT", f"{TOPICS}/t")
+    assert broker.request("POST", f"{TOPICS}/t/messageTTL?messageTTL=5")[0] == 405
+    assert broker.request("POST", f"{NAMESPACE}/messageTTL", 5)[0] == 204
+
+
+def test_a_replicator_is_exempt_from_the_cap_on_producers_from_one_address(start_broker, conf):
+    broker = start_broker(*conf("maxSameAddressProducersPerTopic=1"))
+    client = broker.client()
+    producers = [client.create_producer("t"), client.create_producer("t", "pulsar.repl.east-->standalone")]
+    assert len(broker.stats("t")["publishers"]) == len(producers)
 
 
 @pytest.mark.parametrize("key", ["brokerMaxConnections", "brokerMaxConnectionsPerIp"])

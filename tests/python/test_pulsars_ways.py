@@ -1,5 +1,6 @@
 """Habits of Pulsar's users and tools that the comparison with Pulsar cannot show."""
 
+import base64
 import json
 
 import pulsar
@@ -54,10 +55,35 @@ def test_an_invalid_json_schema_is_refused(broker):
     assert status == 422 and "strng" in refusal["reason"]
 
 
+def test_an_avro_definition_may_have_comments(broker):
+    definition = "/* A licence. */ // More.\n" + json.dumps({**record(id="int"), "doc": "http://a/*b"})
+    posted = {"type": "AVRO", "schema": definition}
+    assert broker.request("POST", "/admin/v2/schemas/public/default/t/schema", posted)[0] == 200
+
+
+@pytest.mark.parametrize(("root", "status"), [("shop.Order", 200), ("shop.Order.Line", 200), ("shop.Ordr", 422)])
+def test_a_native_protobuf_schema_must_define_its_root_message(broker, root, status):
+    def field(number, content):
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    order = field(1, b"Order") + field(3, field(1, b"Line"))
+    descriptors = field(1, field(1, b"shop.proto") + field(2, b"shop") + field(4, order))
+    definition = {
+        "fileDescriptorSet": base64.b64encode(descriptors).decode(),
+        "rootMessageTypeName": root,
+        "rootFileDescriptorName": "shop.proto",
+    }
+    posted = {"type": "PROTOBUF_NATIVE", "schema": json.dumps(definition)}
+    assert broker.request("POST", "/admin/v2/schemas/public/default/t/schema", posted)[0] == status
+
+
 @pytest.mark.parametrize(
     ("pattern", "matching"),
     [
         (r"\p{L}+", ["café", "news"]),
+        (r"[\p{L}\p{N}_-]{1,100}", ["café", "n3ws", "news"]),
+        (r"\p{javaLowerCase}+", ["café", "news"]),
+        (r"\p{InBasicLatin}+", ["a.b", "n3ws", "news"]),
         (r"\p{Alpha}+", ["news"]),
         (r"\w+", ["n3ws", "news"]),
         (r"\Qa.b\E|[\d]", ["a.b"]),

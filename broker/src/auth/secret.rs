@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
+use percent_encoding::percent_decode_str;
 
 /// HS256 needs a key as long as its hash.
 pub const SECRET_BYTES: usize = 32;
@@ -19,14 +20,15 @@ impl SecretKey {
     /// Takes a path, a `file:` or `data:` URL, or the key itself in Base64.
     pub fn parse(text: &str) -> Result<SecretKey, String> {
         if let Some(path) = text.strip_prefix("file://").or_else(|| text.strip_prefix("file:")) {
-            return Ok(SecretKey::File(path.into()));
+            return Ok(SecretKey::File(percent_decode_str(path).decode_utf8_lossy().as_ref().into()));
         }
+        let decode = |base64: &str| BASE64_STANDARD_NO_PAD.decode(base64.trim_end_matches('=')).ok();
         let secret = match text.strip_prefix("data:").map(|url| url.split_once(',')) {
-            Some(Some((kind, data))) if kind.ends_with("base64") => BASE64_STANDARD.decode(data).ok(),
+            Some(Some((kind, data))) if kind.ends_with("base64") => decode(data),
             Some(Some((_, data))) => Some(data.into()),
             Some(None) => None,
             None if is_path(text) => return Ok(SecretKey::File(text.into())),
-            None => BASE64_STANDARD.decode(text).ok(),
+            None => decode(text),
         };
         match secret {
             Some(secret) if secret.len() >= SECRET_BYTES => Ok(SecretKey::Inline(secret)),

@@ -1,7 +1,9 @@
 //! Reading a definition, and refusing those that Pulsar refuses.
 
 use std::collections::HashMap;
+use std::io::BufReader;
 
+use json_comments::CommentSettings;
 use serde_json::Value;
 
 use super::{Field, Name, PRIMITIVES, Primitive, Properties, Schema, Shape, Type, TypeId, repeated};
@@ -36,7 +38,9 @@ struct Expanded {
 
 impl Schema {
     pub fn parse(definition: &[u8]) -> Result<Schema> {
-        let json: Value = serde_json::from_slice(definition).map_err(|error| format!("it is not JSON: {error}"))?;
+        // Avro's Java library allows comments, and definitions often start with a licence.
+        let uncommented = BufReader::new(CommentSettings::c_style().strip_comments(definition));
+        let json: Value = serde_json::from_reader(uncommented).map_err(|error| format!("it is not JSON: {error}"))?;
         let mut parser = Parser::default();
         let root = parser.read(&json, "")?;
         if let Some((name, _)) = parser.named.iter().find(|(_, id)| parser.types[**id].is_none()) {

@@ -154,6 +154,10 @@ impl Broker {
         let mut new = old.clone();
         change(&mut new)?;
         new.check()?;
+        // What was set before they were forbidden can still be removed.
+        if matches!(scope, Scope::Topic(_)) && !self.restrictions().topic_policies && new != Policies::default() {
+            return Err(Refusal::unsupported("this broker allows no policies on single topics"));
+        }
         if new.dead_letter != old.dead_letter {
             new.dead_letter.iter().try_for_each(|policy| self.check_letter_route(scope, &new, policy))?;
         }

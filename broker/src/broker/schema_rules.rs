@@ -39,6 +39,33 @@ struct FileDescriptorSet {
 struct FileDescriptor {
     #[prost(string, tag = 1)]
     name: String,
+    #[prost(string, tag = 2)]
+    package: String,
+    #[prost(message, repeated, tag = 4)]
+    messages: Vec<MessageDescriptor>,
+}
+
+#[derive(Message)]
+struct MessageDescriptor {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(message, repeated, tag = 3)]
+    nested: Vec<MessageDescriptor>,
+}
+
+impl FileDescriptor {
+    /// `name` may start with the package, and may lead to a nested message.
+    fn has_message(&self, name: &str) -> bool {
+        let path = name.strip_prefix(&format!("{}.", self.package)).unwrap_or(name);
+        let mut messages = &self.messages;
+        for part in path.split('.') {
+            match messages.iter().find(|message| message.name == part) {
+                Some(message) => messages = &message.nested,
+                None => return false,
+            }
+        }
+        true
+    }
 }
 
 /// The name of the message that a PROTOBUF_NATIVE schema describes.
@@ -46,13 +73,12 @@ fn root_message(schema: &SchemaRecord) -> Result<String, String> {
     let native: NativeProtobuf = serde_json::from_slice(&schema.data).map_err(|error| error.to_string())?;
     let descriptors = BASE64_STANDARD.decode(&native.file_descriptor_set).ok();
     let set = descriptors.and_then(|bytes| FileDescriptorSet::decode(&*bytes).ok());
-    if !set
-        .ok_or("its descriptors are unreadable")?
-        .files
-        .iter()
-        .any(|file| file.name == native.root_file_descriptor_name)
-    {
+    let files = set.ok_or("its descriptors are unreadable")?.files;
+    let Some(file) = files.iter().find(|file| file.name == native.root_file_descriptor_name) else {
         return Err(format!("it has no descriptor for {:?}", native.root_file_descriptor_name));
+    };
+    if !file.has_message(&native.root_message_type_name) {
+        return Err(format!("{:?} has no message {:?}", file.name, native.root_message_type_name));
     }
     Ok(native.root_message_type_name)
 }

@@ -21,7 +21,8 @@ const DEFAULT_MAX_REDELIVER_COUNT: u32 = 5;
 const MESSAGE_BYTES: RangeInclusive<i64> = 1024..=16 << 20;
 
 /// An empty value turns these off. Any other key is left at its default by one.
-const OFF_WHEN_EMPTY: [&str; 5] = ["port", "http-port", "tls.port", "tls.https-port", "auth.superuser-roles"];
+const OFF_WHEN_EMPTY: [&str; 6] =
+    ["port", "http-port", "tls.port", "tls.https-port", "auth.superuser-roles", "allow.subscription-types"];
 
 /// A configuration being read. Some settings mean something only together, in any order.
 pub struct Draft<'a> {
@@ -89,6 +90,9 @@ keys! {
     "allow.non-persistent-topics", "enableNonPersistentTopics": |d, v| d.restrictions().non_persistent_topics = flag(v)?;
     "allow.force-delete-tenant", "forceDeleteTenantAllowed": |d, v| d.restrictions().force_delete_tenants = flag(v)?;
     "allow.force-delete-namespace", "forceDeleteNamespaceAllowed": |d, v| d.restrictions().force_delete_namespaces = flag(v)?;
+    "allow.topic-policies", "topicLevelPoliciesEnabled": |d, v| d.restrictions().topic_policies = flag(v)?;
+    "strict-subscription-names", "strictlyVerifySubscriptionName": |d, v| d.restrictions().strict_subscription_names = flag(v)?;
+    "max-consumer-metadata-size", "maxConsumerMetadataSize": |d, v| d.restrictions().consumer_metadata_chars = cap(v)?;
     "encryption-required", "encryptionRequireOnProducer": |d, v| d.restrictions().encryption_required = flag(v)?;
     "max-tenants", "maxTenants": |d, v| d.restrictions().tenants = cap(v)?;
     "max-namespaces-per-tenant", "maxNamespacesPerTenant": |d, v| d.restrictions().namespaces_per_tenant = cap(v)?;

@@ -11,6 +11,8 @@ pub struct Restrictions {
     pub subscription_types: [bool; 4],
     pub persistent_topics: bool,
     pub non_persistent_topics: bool,
+    pub topic_policies: bool,
+    pub strict_subscription_names: bool,
     pub encryption_required: bool,
     pub force_delete_tenants: bool,
     pub force_delete_namespaces: bool,
@@ -22,6 +24,8 @@ pub struct Restrictions {
     /// On one topic.
     pub producers_per_host: Option<usize>,
     pub consumers_per_host: Option<usize>,
+    /// The keys and values of one consumer's properties.
+    pub consumer_metadata_chars: Option<usize>,
     pub connections: Option<usize>,
     pub connections_per_host: Option<usize>,
     pub http_connections: Option<usize>,
@@ -34,6 +38,8 @@ impl Default for Restrictions {
             subscription_types: [true; 4],
             persistent_topics: true,
             non_persistent_topics: true,
+            topic_policies: true,
+            strict_subscription_names: false,
             encryption_required: false,
             force_delete_tenants: true,
             force_delete_namespaces: true,
@@ -44,6 +50,7 @@ impl Default for Restrictions {
             subscriptions_per_topic: None,
             producers_per_host: None,
             consumers_per_host: None,
+            consumer_metadata_chars: None,
             connections: None,
             connections_per_host: None,
             http_connections: None,
@@ -61,6 +68,19 @@ impl Restrictions {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn check_subscription_name(&self, name: &str) -> Result<()> {
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-=:._".contains(c));
+        if self.strict_subscription_names && !is_plain {
+            return Err(Refusal::invalid("this broker allows only letters, digits and -=:._ in a subscription's name"));
+        }
+        Ok(())
+    }
+
+    pub fn check_consumer_metadata<'a>(&self, keys_and_values: impl Iterator<Item = &'a String>) -> Result<()> {
+        let chars = || keys_and_values.map(|text| text.chars().count()).sum();
+        check_cap(self.consumer_metadata_chars, chars, "characters in a consumer's properties")
     }
 }
 

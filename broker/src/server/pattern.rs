@@ -5,7 +5,8 @@ use fancy_regex::{Regex, RegexBuilder};
 use crate::name::TopicName;
 use crate::refusal::{Refusal, Result};
 
-const COMPILED_BYTES_MAX: usize = 2 << 20;
+/// Room for a Unicode class that is repeated up to 100 times.
+const COMPILED_BYTES_MAX: usize = 8 << 20;
 /// Only look-around and back-references backtrack. A name that takes more steps does not match.
 const BACKTRACK_STEPS_MAX: usize = 10_000;
 
@@ -28,6 +29,17 @@ const CLASSES: [(&str, &str); 17] = [
     ("p{Cntrl}", "cntrl"),
     ("p{XDigit}", "xdigit"),
     ("p{Space}", "space"),
+];
+
+/// Unicode properties that Java has its own name for.
+const PROPERTIES: [(&str, &str); 7] = [
+    ("{javaLowerCase}", "{Lowercase}"),
+    ("{javaUpperCase}", "{Uppercase}"),
+    ("{javaAlphabetic}", "{Alphabetic}"),
+    ("{javaLetter}", "{L}"),
+    ("{javaDigit}", "{Nd}"),
+    ("{javaWhitespace}", "{White_Space}"),
+    ("{InBasicLatin}", "{ASCII}"),
 ];
 
 pub struct Pattern(Regex);
@@ -58,7 +70,7 @@ fn translate(java: &str) -> String {
             let (literal, after) = quoted.split_once("\\E").unwrap_or((quoted, ""));
             translated.push_str(&fancy_regex::escape(literal));
             rest = after;
-        } else if let Some((class, after)) = ascii_class(escape) {
+        } else if let Some((class, after)) = ascii_class(escape).or_else(|| renamed_property(escape)) {
             translated.push_str(&class);
             rest = after;
         } else {
@@ -79,4 +91,10 @@ fn ascii_class(escape: &str) -> Option<(String, &str)> {
         let after = escape[1..].strip_prefix(java.strip_prefix(first.to_ascii_lowercase())?)?;
         Some((format!("[{negation}[:{posix}:]]"), after))
     })
+}
+
+/// The property that `escape` starts with, under its usual name, and what follows it.
+fn renamed_property(escape: &str) -> Option<(String, &str)> {
+    let (letter, name) = escape.split_at_checked(1).filter(|(letter, _)| letter.eq_ignore_ascii_case("p"))?;
+    PROPERTIES.iter().find_map(|(java, usual)| Some((format!("\\{letter}{usual}"), name.strip_prefix(java)?)))
 }

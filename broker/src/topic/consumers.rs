@@ -44,6 +44,8 @@ impl Topic {
                 "readCompacted needs an Exclusive or Failover subscription on a persistent topic",
             ));
         }
+        let metadata = command.metadata.iter().flat_map(|pair| [&pair.key, &pair.value]);
+        self.content.services.settings.restrictions.check_consumer_metadata(metadata)?;
         self.check_room_for_consumer(&link, kind)?;
         let policies = &self.content.policy.policies;
         let consumer = Consumer::new(&self.content, link.clone(), &command)?;

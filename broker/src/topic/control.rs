@@ -111,7 +111,9 @@ impl Topic {
         properties: BTreeMap<String, String>,
         kind: Option<SubscriptionType>,
     ) -> Result<()> {
-        let most = capped(self.content.services.settings.restrictions.subscriptions_per_topic, SUBSCRIPTIONS_MAX);
+        let restrictions = &self.content.services.settings.restrictions;
+        restrictions.check_subscription_name(name)?;
+        let most = capped(restrictions.subscriptions_per_topic, SUBSCRIPTIONS_MAX);
         if self.subscriptions.len() >= most {
             return Err(Refusal::precondition(format!("{} has reached the limit of {most} subscriptions", self.name)));
         }

@@ -183,6 +183,7 @@ impl Topic {
             return Err(Refusal::producer_busy(format!("{} has reached its limit of {most} producers", self.name)));
         }
         if let Some(most) = self.content.services.settings.restrictions.producers_per_host
+            && !producer.is_replicator()
             && self.producers.count_from(producer.link.peer.host()) >= most
         {
             return Err(Refusal::producer_busy(format!("{} takes {most} producers from one address", self.name)));
