@@ -129,10 +129,16 @@ impl Cursor {
 
     /// Moves the floor up to the first unacknowledged entry.
     fn advance(&mut self, log: &PositionSet) {
-        let passed = log.iter_from(self.floor).take_while(|&position| self.acknowledged.contains(position)).last();
-        if let Some(passed) = passed {
-            self.raise_floor(passed.next());
+        /// Most advances are short. A longer one is worth whole bitmaps.
+        const STEPS_MAX: usize = 64;
+        let acknowledged = log.iter_from(self.floor).take_while(|&position| self.acknowledged.contains(position));
+        let Some((steps, mut passed)) = acknowledged.take(STEPS_MAX).enumerate().last() else { return };
+        if steps + 1 == STEPS_MAX {
+            let reach = log.between(passed, self.acknowledged.last().unwrap_or(passed));
+            let first_open = (reach.clone() - &self.acknowledged).first().unwrap_or(Position::MAX);
+            passed = reach.last_before(first_open).unwrap_or(passed);
         }
+        self.raise_floor(passed.next());
     }
 
     fn raise_floor(&mut self, floor: Position) {

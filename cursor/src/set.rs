@@ -8,6 +8,26 @@ use roaring::RoaringBitmap;
 
 use crate::Position;
 
+/// Roaring walks both of two bitmaps, which this few entries are not worth.
+const HANDFUL: u64 = 8;
+
+fn subtract(own: &mut RoaringBitmap, other: &RoaringBitmap) {
+    if other.len() <= HANDFUL {
+        for entry in other {
+            own.remove(entry);
+        }
+    } else if own.len() <= HANDFUL {
+        *own = own.iter().filter(|&entry| !other.contains(entry)).collect();
+    } else {
+        *own -= other;
+    }
+}
+
+fn intersect(first: &RoaringBitmap, second: &RoaringBitmap) -> RoaringBitmap {
+    let (fewer, more) = if first.len() <= second.len() { (first, second) } else { (second, first) };
+    if fewer.len() <= HANDFUL { fewer.iter().filter(|&entry| more.contains(entry)).collect() } else { fewer & more }
+}
+
 /// A compressed, ordered set of positions. An operation on two sets costs in proportion to the
 /// one with fewer ledgers.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -120,6 +140,15 @@ impl PositionSet {
         part
     }
 
+    /// The `count` lowest positions, or all if there are no more.
+    pub fn lowest(&self, count: u64) -> PositionSet {
+        match count.checked_sub(1).map(|rank| self.nth(rank)) {
+            None => PositionSet::default(),
+            Some(None) => self.clone(),
+            Some(Some(last)) => self.between(Position::MIN, last),
+        }
+    }
+
     /// Removes every position up to and including `last`.
     pub fn remove_through(&mut self, last: Position) {
         while let Some(oldest) = self.ledgers.first_entry().filter(|oldest| *oldest.key() < last.ledger) {
@@ -151,8 +180,7 @@ impl BitOrAssign<&PositionSet> for PositionSet {
     fn bitor_assign(&mut self, other: &PositionSet) {
         for (ledger, entries) in other.ledgers() {
             let own = self.ledgers.entry(ledger).or_default();
-            // A union walks both bitmaps, which a handful of entries is not worth.
-            if entries.len() <= 8 { own.extend(entries) } else { *own |= entries }
+            if entries.len() <= HANDFUL { own.extend(entries) } else { *own |= entries }
         }
     }
 }
@@ -161,11 +189,15 @@ impl SubAssign<&PositionSet> for PositionSet {
     fn sub_assign(&mut self, other: &PositionSet) {
         if self.ledgers.len() < other.ledgers.len() {
             self.ledgers.retain(|ledger, own| {
-                other.ledgers.get(ledger).into_iter().for_each(|entries| *own -= entries);
+                if let Some(entries) = other.ledgers.get(ledger) {
+                    subtract(own, entries);
+                }
                 !own.is_empty()
             });
         } else {
-            other.ledgers().for_each(|(ledger, entries)| _ = self.shrink(ledger, |own| *own -= entries));
+            for (ledger, entries) in other.ledgers() {
+                self.shrink(ledger, |own| subtract(own, entries));
+            }
         }
     }
 }
@@ -182,7 +214,8 @@ impl BitAnd for &PositionSet {
     type Output = PositionSet;
     fn bitand(self, other: &PositionSet) -> PositionSet {
         let (fewer, more) = if self.ledgers.len() <= other.ledgers.len() { (self, other) } else { (other, self) };
-        let common = fewer.ledgers().filter_map(|(ledger, entries)| Some((ledger, entries & more.ledger(ledger)?)));
+        let common =
+            fewer.ledgers().filter_map(|(ledger, entries)| Some((ledger, intersect(entries, more.ledger(ledger)?))));
         PositionSet { ledgers: common.filter(|(_, entries)| !entries.is_empty()).collect() }
     }
 }

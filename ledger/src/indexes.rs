@@ -59,6 +59,10 @@ impl Indexes {
         Ok(loaded)
     }
 
+    pub fn is_loaded(&self, id: SegmentId) -> bool {
+        self.loaded.lock().contains(&id)
+    }
+
     fn rebuild(&self, id: SegmentId, salt: u64) -> Result<BTreeMap<LedgerId, OpenTable>, Error> {
         let segment = match self.contents(FileName::Log(id)) {
             Err(Error::Damaged(_)) => Bytes::new(),

@@ -248,6 +248,19 @@ impl Store {
         self.shared().visit(Position { ledger, entry: 0 }, |_| false, |visit| visit.extent.owner)
     }
 
+    /// Whether a query about this entry finds its index in memory. If not, the first such query has to
+    /// read and check the index, which a thread that must not wait can leave to [`Store::load_index`].
+    pub fn is_index_loaded(&self, position: Position) -> bool {
+        let layout = self.shared().layout.read();
+        let sealed = layout.extent_from(position).filter(|extent| matches!(extent.rows, Rows::Sealed(_)));
+        sealed.is_none_or(|extent| self.shared().indexes.is_loaded(extent.segment))
+    }
+
+    /// Brings an entry's index into memory, and blocks meanwhile.
+    pub fn load_index(&self, position: Position) {
+        self.shared().visit(position, |_| true, |_| ());
+    }
+
     /// The rows of the live ones among `positions`, in the order given. Ascending order is
     /// fastest. The iterator must not itself call the store.
     pub fn rows(&self, positions: impl IntoIterator<Item = Position>) -> Vec<Row> {

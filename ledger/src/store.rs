@@ -221,6 +221,11 @@ impl Store {
         self.shared().damage.lock().values().cloned().collect()
     }
 
+    /// Whether damage has been met since it was opened. Sizes may then be estimates.
+    pub fn has_met_damage(&self) -> bool {
+        self.shared().meters.damaged_files.load(Relaxed) > 0
+    }
+
     /// For a store opened to be read: whether only [`Access::Salvage`] could open it for writing.
     pub fn needs_salvage(&self) -> bool {
         self.shared().needs_salvage.load(Relaxed)
