@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use ebbline::wire::SubscriptionType::Exclusive;
+use ebbline::model::subscription_type::SubscriptionType::Exclusive;
 use ebbline::wire::message::Metadata;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;

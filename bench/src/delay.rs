@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::ensure;
 use bytes::Bytes;
-use ebbline::wire::SubscriptionType::Shared;
+use ebbline::model::subscription_type::SubscriptionType::Shared;
 use ebbline::wire::message::{Entry, Metadata};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;

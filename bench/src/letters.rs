@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use ebbline::wire::SubscriptionType::Shared;
+use ebbline::model::subscription_type::SubscriptionType::Shared;
 use ebbline::wire::message::Metadata;
 use serde_json::{Value, json};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use bytes::{Bytes, BytesMut};
 use ebbline::client::{Connection, Event};
-use ebbline::wire::SubscriptionType;
+use ebbline::model::subscription_type::SubscriptionType;
 use ebbline::wire::commands::{Message, MessageId};
 use ebbline::wire::message::{Entry, Metadata};
 use tokio::sync::mpsc;

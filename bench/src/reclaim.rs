@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use ebbline::wire::SubscriptionType::Exclusive;
+use ebbline::model::subscription_type::SubscriptionType::Exclusive;
 use ebbline::wire::commands::MessageId;
 use ebbline::wire::message::Metadata;
 use futures_util::FutureExt;

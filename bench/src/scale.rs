@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use ebbline::wire::SubscriptionType::Exclusive;
+use ebbline::model::subscription_type::SubscriptionType::Exclusive;
 use ebbline::wire::message::Metadata;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::{Value, json};

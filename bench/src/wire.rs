@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use ebbline::wire::SubscriptionType;
+use ebbline::model::subscription_type::SubscriptionType;
 use ebbline::wire::message::{Entry, Metadata};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};

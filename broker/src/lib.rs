@@ -1,37 +1,25 @@
 //! The `ebbline` program. Its interface is the command line, the wire protocol and the HTTP routes.
 //!
 //! This library exists so that the binary, the benchmarks and the tests share code. Nothing in it
-//! is a promised Rust API. Modules depend only on those listed before them.
+//! is a promised Rust API. Each module uses only those listed before it, which `tests/layering.rs` checks.
 #![doc(hidden)]
 
-mod avro;
-mod budget;
-pub mod clock;
-mod histogram;
-pub mod units;
 pub mod wire;
 
-pub mod refusal;
-
-pub mod id;
-pub mod name;
-
-pub mod auth;
-pub mod site;
-mod tls;
-
-mod outbox;
-mod peer;
-pub mod policy;
-pub mod storage;
+pub mod model;
 
 pub mod topic;
 
-pub mod broker;
+pub mod shard;
+
+pub mod node;
+
+pub mod config;
+
+pub mod admin;
+
+pub mod server;
 
 pub mod client;
-pub mod config;
-pub mod http;
-pub mod server;
 
 pub mod cli;

@@ -1,7 +1,7 @@
 //! Values that users type, and ones that clients compute too.
 
-use ebbline::storage::tags::slot;
-use ebbline::units::{bytes, megabytes, minutes, seconds};
+use ebbline::model::tags::slot;
+use ebbline::model::units::{bytes, megabytes, minutes, seconds};
 
 #[test]
 fn sizes_and_times_read_as_documented() {

@@ -7,7 +7,7 @@ use cursor::AckSet;
 
 use super::output;
 use crate::client::{Connection, Credentials, Event};
-use crate::wire::SubscriptionType;
+use crate::model::subscription_type::SubscriptionType;
 use crate::wire::commands::{self, MessageId};
 use crate::wire::message::{Entry, Metadata};
 

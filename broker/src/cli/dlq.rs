@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 use super::output::{self, cell, items};
 use super::{own_path, own_topic_path};
 use crate::client::{AdminClient, encode};
-use crate::name::TopicName;
-use crate::policy::{Backoff, DeadLetterPolicy};
-use crate::topic::Reason;
-use crate::units;
+use crate::model::name::TopicName;
+use crate::model::named::Named;
+use crate::model::policy::Reason;
+use crate::model::policy::{Backoff, DeadLetterPolicy};
+use crate::model::units;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -71,7 +72,7 @@ pub struct Letters {
     #[arg(short, long)]
     key: Option<String>,
     /// Only those that failed in this way
-    #[arg(long)]
+    #[arg(long, value_parser = super::by_name::<Reason>())]
     reason: Option<Reason>,
     /// Only those dead-lettered before this time: epoch milliseconds or ISO 8601
     #[arg(long, value_name = "WHEN", value_parser = units::instant)]

@@ -17,10 +17,13 @@ mod why;
 
 use std::process::ExitCode;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::client::{AdminClient, Credentials, encode};
-use crate::name::{Namespace, TopicName};
+use crate::model::name::{Namespace, TopicName};
+use crate::model::named::Named;
+use crate::model::time::Wall;
 
 const EXAMPLES: &str = "Examples:
   ebbline serve
@@ -148,6 +151,11 @@ fn own_path(name: &str) -> anyhow::Result<String> {
     Ok(own_topic_path(&name.parse()?))
 }
 
+/// Takes one of an enumeration's names, which the help and the completions then list.
+fn by_name<T: Named + Send + Sync>() -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(T::NAMES.iter().map(|(name, _)| *name)).try_map(|name| T::from_name(&name))
+}
+
 fn key_value(text: &str) -> Result<(String, String), String> {
     text.split_once('=')
         .map(|(key, value)| (key.into(), value.into()))
@@ -162,10 +170,10 @@ fn now_ms() -> i64 {
 #[derive(clap::Args)]
 struct DeliveryTime {
     /// Deliver after this long, such as 10s or 30m
-    #[arg(long, value_name = "TIME", value_parser = crate::units::duration_ms, conflicts_with = "deliver_at")]
+    #[arg(long, value_name = "TIME", value_parser = crate::model::units::duration_ms, conflicts_with = "deliver_at")]
     deliver_after: Option<u64>,
     /// Deliver at this time: epoch milliseconds, or such as 2030-01-31T09:00:00Z
-    #[arg(long, value_name = "WHEN", value_parser = crate::units::instant, allow_hyphen_values = true)]
+    #[arg(long, value_name = "WHEN", value_parser = crate::model::units::instant, allow_hyphen_values = true)]
     deliver_at: Option<i64>,
 }
 
@@ -177,7 +185,7 @@ impl DeliveryTime {
     /// Seconds typed for milliseconds land in 1970.
     fn warn_if_past(&self) {
         if let Some(at) = self.deliver_at.filter(|&at| at < now_ms()) {
-            let time = crate::clock::timestamp(at.max(0) as u64);
+            let time = Wall(at.max(0) as u64);
             output::notice(format!("warning: {time} has passed, so there is no delay"));
         }
     }

@@ -55,7 +55,7 @@ pub fn counted(count: u64, one: &str, many: &str) -> String {
 }
 
 pub fn time(value: &Value) -> String {
-    value.as_u64().map_or("-".into(), crate::clock::timestamp)
+    value.as_u64().map_or("-".into(), |ms| crate::model::time::Wall(ms).to_string())
 }
 
 /// The start of a payload, as text.

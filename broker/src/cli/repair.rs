@@ -8,10 +8,10 @@ use ledger::{Access, Store};
 
 use super::dump::Survey;
 use super::output;
-use crate::broker::{adopt_orphans, orphan_name};
+use crate::node::{adopt_orphans, orphan_name};
 use crate::server::store_options;
-use crate::storage::writer::Writer;
-use crate::storage::{Entries, Holds};
+use crate::shard::storage::writer::Writer;
+use crate::shard::storage::{LedgerKind, size_of};
 
 const DAMAGE_SHOWN: usize = 10;
 
@@ -39,7 +39,7 @@ fn explain(survey: &Survey) -> anyhow::Result<()> {
     for (ledger, entries) in survey.lost.ledgers() {
         let owner = survey.owner(ledger);
         let topic = survey.topics.get(&owner.0[1]).map_or("-".into(), |name| output::printable(name));
-        *losses.entry((topic, Holds::name_of(owner))).or_default() += entries.len();
+        *losses.entry((topic, LedgerKind::name_of(owner))).or_default() += entries.len();
     }
     output::line("\nA repair gives up, for good:")?;
     output::table(
@@ -82,7 +82,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         );
     }
     adopt_orphans(&store).await?;
-    let (size, mut writer) = (store.size_of(&lost), Writer::new(&store, None));
+    let (size, mut writer) = (size_of(&store, &lost), Writer::new(&store, None));
     writer.release(&lost);
     writer.submit();
     store.close().await?;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::output::{self, cell, items};
 use super::{DeliveryTime, own_path, own_topic_path};
 use crate::client::{AdminClient, encode};
-use crate::name::TopicName;
+use crate::model::name::TopicName;
 
 #[derive(clap::Subcommand)]
 #[command(

@@ -4,9 +4,10 @@ use std::io::IsTerminal;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use crate::auth::SecretKey;
 use crate::config::{self, Config, Port};
-use crate::{server, units};
+use crate::model::units;
+use crate::node::auth::SecretKey;
+use crate::server;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum LogFormat {
@@ -71,6 +72,9 @@ pub struct Args {
     /// How long released messages stay readable; 0 for not at all [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = units::duration_ms)]
     reclaim_grace: Option<u64>,
+    /// The most that all message buffers take together: input, output, caches and read-ahead [default: 512M]
+    #[arg(long, value_name = "SIZE", value_parser = config::memory_limit)]
+    memory_limit: Option<u64>,
     /// Threads for connections and topics [default: one for each core]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -95,6 +99,7 @@ impl Args {
         set(&mut config.advertised_address, self.advertised_address);
         set(&mut config.advertised_port, self.advertised_port);
         set(&mut config.settings.grace_ms, self.reclaim_grace);
+        set(&mut config.settings.memory_bytes, self.memory_limit);
         set(&mut config.threads, self.threads.map(usize::from));
 
         let security = &mut config.security;

@@ -8,7 +8,8 @@ use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{now_ms, output};
-use crate::{auth, units};
+use crate::model::units;
+use crate::node::auth;
 
 #[derive(clap::Subcommand)]
 #[command(

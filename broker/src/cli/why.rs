@@ -3,7 +3,7 @@
 use super::output::{self, cell, items, size};
 use super::own_topic_path;
 use crate::client::AdminClient;
-use crate::name::TopicName;
+use crate::model::name::TopicName;
 
 #[derive(clap::Args)]
 pub struct Args {

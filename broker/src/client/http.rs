@@ -67,9 +67,10 @@ impl AdminClient {
     pub fn new(url: &str, credentials: &Credentials) -> anyhow::Result<AdminClient> {
         let config =
             ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_connect(Some(CONNECT_TIME));
-        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(crate::tls::provider());
+        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(crate::config::tls::provider());
         if let Some(ca) = &credentials.tls_ca {
-            let roots = crate::tls::certificates(ca)?.into_iter().map(|root| Certificate::from_der(&root).to_owned());
+            let roots =
+                crate::config::tls::certificates(ca)?.into_iter().map(|root| Certificate::from_der(&root).to_owned());
             tls = tls.root_certs(roots.into());
         }
         let url = if url.contains("://") { url.trim_end_matches('/').into() } else { format!("http://{url}") };

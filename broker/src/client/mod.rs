@@ -23,7 +23,7 @@ fn unreachable(url: &str, error: &std::io::Error) -> anyhow::Error {
     let hint = if error.kind() == std::io::ErrorKind::ConnectionRefused {
         "; is the broker running?".into()
     } else {
-        crate::tls::remedy(error)
+        crate::config::tls::remedy(error)
     };
     anyhow::anyhow!("cannot reach {url}: {error}{hint}")
 }

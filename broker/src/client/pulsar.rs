@@ -10,10 +10,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::Credentials;
-use crate::outbox::Outbox;
+use crate::model::subscription_type::SubscriptionType;
+use crate::wire::PROTOCOL_VERSION;
 use crate::wire::commands::{self, EARLIEST};
 use crate::wire::frame::{Command, Decoder, Frame};
-use crate::wire::{PROTOCOL_VERSION, SubscriptionType};
+use crate::wire::outbox::Outbox;
 
 const ANSWER_TIME: Duration = Duration::from_secs(30);
 const READ_BYTES: usize = 512 << 10;
@@ -61,8 +62,9 @@ impl Connection {
         socket.set_nodelay(true)?;
         let token = credentials.token.as_deref();
         let connection = if is_secure {
-            let connector =
-                crate::tls::connector(credentials.tls_ca.as_deref().context("a pulsar+ssl:// URL needs --tls-ca")?)?;
+            let connector = crate::config::tls::connector(
+                credentials.tls_ca.as_deref().context("a pulsar+ssl:// URL needs --tls-ca")?,
+            )?;
             let stream = connector.connect(host.trim_matches(['[', ']']).to_owned().try_into()?, socket).await;
             let (reader, writer) = tokio::io::split(stream.map_err(|error| super::unreachable(url, &error))?);
             Connection::over(reader, writer, token).await

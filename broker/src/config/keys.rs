@@ -4,17 +4,18 @@ use std::ops::RangeInclusive;
 
 use super::security::PulsarSecurity;
 use super::values::{
-    INT_MAX, address, cap, choice, count, flag, list, listeners, number, or_never, or_off, port, subscription_types,
-    within,
+    INT_MAX, address, cap, count, flag, list, listeners, memory_limit, number, or_never, or_off, port,
+    subscription_types, within,
 };
 use super::{Config, Security};
-use crate::auth::SecretKey;
-use crate::policy::{
+use crate::model::named::Named;
+use crate::model::policy::{
     Backoff, Compatibility, DeadLetterPolicy, DelayPolicy, Policies, Quota, QuotaAction, Restrictions,
     SubscriptionCreation,
 };
-use crate::units;
-use crate::wire::SubscriptionType;
+use crate::model::subscription_type::SubscriptionType;
+use crate::model::units;
+use crate::node::auth::SecretKey;
 
 const DEFAULT_MAX_REDELIVER_COUNT: u32 = 5;
 /// The largest message still fits a batch of the store with room to be a dead letter.
@@ -60,6 +61,7 @@ keys! {
     "threads", "": |d, v| d.config.threads = Some(number(v, 1..=1024)?);
     "io-uring", "": |d, v| d.config.io_uring = flag(v)?;
     "reclaim-grace", "": |d, v| d.config.settings.grace_ms = units::duration_ms(v)?;
+    "memory-limit", "": |d, v| d.config.settings.memory_bytes = memory_limit(v)?;
     "max-message-size", "maxMessageSize": |d, v| d.config.settings.message_bytes_max = within(units::bytes(v)?, MESSAGE_BYTES)?;
 
     "tls.cert", "tlsCertificateFilePath": |d, v| d.security().tls_cert = Some(v.into());
@@ -131,16 +133,16 @@ keys! {
     "legacy-json-schemas", "schemaJsonAllowLegacyJacksonFormat": |d, v| d.config.settings.allows_legacy_json_schemas = flag(v)?;
 
     "auto-create.topics", "allowAutoTopicCreation": |d, v| d.policies().topic_creation.get_or_insert_default().allowed = flag(v)?;
-    "auto-create.type", "allowAutoTopicCreationType": |d, v| d.policies().topic_creation.get_or_insert_default().kind = choice(v)?;
+    "auto-create.type", "allowAutoTopicCreationType": |d, v| d.policies().topic_creation.get_or_insert_default().kind = Named::from_name(v)?;
     "auto-create.partitions", "defaultNumPartitions": |d, v| d.policies().topic_creation.get_or_insert_default().default_partitions = Some(number(v, 0..=10_000)?);
     "auto-create.subscriptions", "allowAutoSubscriptionCreation": |d, v| d.policies().subscription_creation = Some(SubscriptionCreation { allowed: flag(v)? });
 
     "backlog-quota.size", "backlogQuotaDefaultLimitBytes": |d, v| d.quota.limit_size = units::bytes(v)?;
     "", "backlogQuotaDefaultLimitGB": |d, v| d.quota_gigabytes = Some(units::bytes(&format!("{v}G")).map_err(|_| format!("{v:?} is not a number"))?);
     "backlog-quota.age", "backlogQuotaDefaultLimitSecond": |d, v| d.quota.limit_time = units::seconds(v)?;
-    "backlog-quota.policy", "backlogQuotaDefaultRetentionPolicy": |d, v| d.quota.policy = choice(v)?;
+    "backlog-quota.policy", "backlogQuotaDefaultRetentionPolicy": |d, v| d.quota.policy = Named::from_name(v)?;
     "backlog-quota.enforced", "backlogQuotaCheckEnabled": |d, v| d.policies().quotas_enforced = Some(flag(v)?);
-    "backlog-quota.age-policy", "": |d, v| d.age_quota_action = Some(choice(v)?);
+    "backlog-quota.age-policy", "": |d, v| d.age_quota_action = Some(Named::from_name(v)?);
 
     "delayed-delivery.enabled", "delayedDeliveryEnabled": |d, v| d.policies().delayed_delivery.get_or_insert_default().active = flag(v)?;
     "", "delayedDeliveryTickTimeMillis": |d, v| d.policies().delayed_delivery.get_or_insert_default().tick_time = number(v, 0..=i64::MAX)?;

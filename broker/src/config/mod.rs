@@ -3,6 +3,7 @@
 mod file;
 mod keys;
 mod security;
+pub mod tls;
 mod unsupported;
 mod values;
 
@@ -11,14 +12,13 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use ledger::Rollover;
 
-use crate::policy::{Policies, Restrictions};
-use crate::site::Listener;
-use crate::topic::Settings;
+use crate::model::policy::Policies;
+use crate::model::settings::Settings;
+use crate::node::site::Listener;
 pub use security::{HTTPS_PORT, Security, TLS_PORT};
 use unsupported::Ignored;
-pub use values::{Port, address, list, port};
+pub use values::{Port, address, list, memory_limit, port};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -51,13 +51,7 @@ impl Default for Config {
             threads: None,
             io_uring: true,
             security: Security::default(),
-            settings: Settings {
-                rollover: Rollover::default(),
-                grace_ms: 60_000,
-                message_bytes_max: 5 << 20,
-                allows_legacy_json_schemas: false,
-                restrictions: Restrictions::default(),
-            },
+            settings: Settings::default(),
             policies: Policies::default(),
             ignored: Ignored::default(),
         }
@@ -76,7 +70,7 @@ impl Config {
     }
 
     pub fn describe(&self) -> serde_json::Value {
-        let Settings { rollover, grace_ms, message_bytes_max, allows_legacy_json_schemas, restrictions } =
+        let Settings { rollover, grace_ms, message_bytes_max, memory_bytes, allows_legacy_json_schemas, restrictions } =
             self.settings;
         serde_json::json!({
             "dataDir": self.data_dir.to_string_lossy(),
@@ -91,6 +85,7 @@ impl Config {
             "ioUring": self.io_uring,
             "reclaimGraceMs": grace_ms,
             "maxMessageBytes": message_bytes_max,
+            "memoryLimitBytes": memory_bytes,
             "legacyJsonSchemas": allows_legacy_json_schemas,
             "ledger": { "maxEntries": rollover.entries, "maxBytes": rollover.bytes, "maxAgeMs": rollover.age_ms },
             "restrictions": restrictions,

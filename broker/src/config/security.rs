@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::unsupported::Ignored;
 use super::values::Port;
-use crate::auth::{SecretKey, TokenRules};
-use crate::tls::Handshakes;
+use crate::config::tls::Handshakes;
+use crate::node::auth::{SecretKey, TokenRules};
 
 pub const TLS_PORT: Port = Port::Number(6651);
 pub const HTTPS_PORT: Port = Port::Number(8443);

@@ -6,8 +6,10 @@ use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
-use crate::site::Listener;
-use crate::wire::SubscriptionType;
+use crate::model::subscription_type::SubscriptionType;
+use crate::model::units;
+use crate::node::site::Listener;
+use crate::shard::{MEMORY_BYTES_MAX, MEMORY_BYTES_MIN};
 
 pub const INT_MAX: i64 = i32::MAX as i64;
 
@@ -91,12 +93,11 @@ pub fn flag(text: &str) -> Result<bool, String> {
     }
 }
 
-pub fn choice<T: clap::ValueEnum>(text: &str) -> Result<T, String> {
-    T::from_str(text, true).map_err(|_| {
-        let values = T::value_variants().iter().filter_map(T::to_possible_value);
-        let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
-        format!("{text:?} is not one of {}", names.join(", "))
-    })
+pub fn memory_limit(text: &str) -> Result<u64, String> {
+    match u64::try_from(units::bytes(text)?) {
+        Ok(bytes) if (MEMORY_BYTES_MIN..=MEMORY_BYTES_MAX).contains(&bytes) => Ok(bytes),
+        _ => Err(format!("{text:?} is not from {}M to {}T", MEMORY_BYTES_MIN >> 20, MEMORY_BYTES_MAX >> 40)),
+    }
 }
 
 /// Whether each type is in the list, by its number on the wire.

@@ -1,158 +1,232 @@
 //! A connection's consumers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cursor::PositionSet;
+use tokio::sync::Semaphore;
 
-use super::connection::{Connection, check_room, touch};
-use crate::broker::Action;
-use crate::name::{NAME_BYTES_MAX, check_properties};
-use crate::peer::Link;
-use crate::refusal::{Refusal, Result};
-use crate::topic::{ConsumerRef, SubscribeRequest, Topic, TopicHandle};
+use super::session::{Session, check_room, error_fields};
+use super::staging::{Event, Staging};
+use super::subscribing;
+use crate::model::ids::{MessageRef, id_before, position_after, position_from};
+use crate::model::records::Action;
+use crate::model::refusal::{Refusal, Result};
+use crate::model::time::Wall;
+use crate::shard::operations::{self, Start};
+use crate::shard::{Driver, Link, TopicHandle};
+use crate::topic::{Acknowledgement, Context, Departure, Topic};
 use crate::wire::commands::{self, MessageId};
 
-pub(super) struct Subscribed {
-    consumer: ConsumerRef,
+/// With this many seeks by time under way, a connection waits for one of them.
+const SEARCHES_MAX: usize = 16;
+
+#[derive(Clone)]
+struct Consumer {
+    link: Arc<Link>,
     topic: Arc<TopicHandle>,
 }
 
-/// A run of plain acknowledgements from one consumer, which its topic then takes as one.
-#[derive(Default)]
-pub(super) struct GatheredAcks {
-    consumer_id: u64,
-    entries: PositionSet,
-}
-
-impl Connection {
-    pub(super) fn subscribe(&mut self, command: commands::Subscribe) {
-        let request_id = command.request_id;
-        if self.consumers.get(&command.consumer_id).is_some_and(|old| !old.consumer.link.is_closed()) {
-            return self.peer.outbox.send(&commands::Success { request_id });
-        }
-        let outcome = self.try_subscribe(command);
-        self.answer(request_id, outcome);
+impl Consumer {
+    /// Runs `request` on the topic, and confirms it once its effects are durable.
+    async fn confirm(&self, request_id: u64, request: impl FnOnce(&mut Topic, &Context) -> Result<()>) -> Result<()> {
+        let turn = |driver: &mut Driver| {
+            driver.apply(request)?;
+            driver.reply(&self.link.peer, &commands::Success { request_id });
+            Ok(())
+        };
+        self.topic.with(turn).await
     }
 
-    fn try_subscribe(&mut self, command: commands::Subscribe) -> Result<()> {
-        check_room(&mut self.consumers, |subscribed| subscribed.consumer.link.is_closed(), "consumers")?;
-        check_properties(command.metadata.iter().chain(&command.properties).map(|pair| (&pair.key, &pair.value)))?;
-        if command.consumer_name().len() > NAME_BYTES_MAX {
-            return Err(Refusal::invalid(format!("a consumer name may have {NAME_BYTES_MAX} bytes")));
+    /// `open` is the part of a batch at `start` that is to be delivered, or empty for all of it.
+    async fn seek(&self, request_id: u64, start: Start, open: &[u64]) -> Result<()> {
+        let name = self.topic.inspect(|topic| topic.subscription_name_of(self.link.id).map(String::from)).await?;
+        let position = operations::find_for_reset(&self.topic, &name, start).await?;
+        let reset = |topic: &mut Topic, cx: &Context| {
+            // If the consumer has gone meanwhile, the name may be another subscription's.
+            topic.inspect(cx).subscription_name_of(self.link.id)?;
+            topic.reset_cursor(cx, &name, position, open)
+        };
+        self.confirm(request_id, reset).await
+    }
+}
+
+fn parts_of(command: commands::Ack) -> Result<Vec<Acknowledgement>> {
+    if command.transaction_low() != 0 || command.transaction_high() != 0 {
+        return Err(Refusal::unsupported("transactions are not supported"));
+    }
+    let whole = match &command.ids[..] {
+        ids if !command.cumulative => Acknowledgement::Entries(
+            ids.iter().filter(|id| id.ack_set.is_empty()).filter_map(MessageId::position).collect(),
+        ),
+        [id] if id.ack_set.is_empty() => Acknowledgement::Cumulative(position_after(id.ledger, id.entry)),
+        [id] => Acknowledgement::Cumulative(position_from(id.ledger, id.entry)),
+        _ => return Err(Refusal::invalid("a cumulative acknowledgement has one id")),
+    };
+    let mut parts = vec![whole];
+    for id in command.ids.into_iter().filter(|id| !id.ack_set.is_empty()) {
+        parts.extend(id.position().map(|position| Acknowledgement::InBatch(position, id.ack_set)));
+    }
+    Ok(parts)
+}
+
+/// An event for an unknown consumer is dropped, as clients expect.
+pub struct Consumers {
+    by_number: BTreeMap<u64, Consumer>,
+    searches: Arc<Semaphore>,
+}
+
+impl Default for Consumers {
+    fn default() -> Consumers {
+        Consumers { by_number: BTreeMap::new(), searches: Arc::new(Semaphore::new(SEARCHES_MAX)) }
+    }
+}
+
+impl Consumers {
+    fn get(&self, number: u64) -> Result<&Consumer> {
+        self.by_number.get(&number).ok_or_else(|| Refusal::in_use("Consumer not found"))
+    }
+
+    pub async fn subscribe(&mut self, session: &Session, command: commands::Subscribe) -> Result<()> {
+        let (node, request_id) = (&session.node, command.request_id);
+        if self.get(command.consumer_id).is_ok_and(|old| !old.link.is_closed()) {
+            session.succeed(request_id);
+            return Ok(());
         }
-        let name = self.permitted_topic(&command.topic, &[Action::Consume])?;
-        let topic = self.broker.topic_for_client(&name, command.force_topic_creation.unwrap_or(true))?;
-        self.broker.consumer_schema(&topic, command.schema.as_ref())?;
-        let link = Link::new(&self.peer, command.consumer_id, self.broker.services.new_id());
-        let consumer = ConsumerRef { link: link.clone(), subscription: command.subscription.clone() };
-        topic.with(|topic| {
-            // Again under the lock: a revocation closes only those who are attached.
-            self.broker.authorize(&self.identity, &name.namespace, &[Action::Consume])?;
-            topic.subscribe(SubscribeRequest { link, command })
-        })?;
-        self.consumers.insert(consumer.link.id, Subscribed { consumer, topic });
+        check_room(&mut self.by_number, |consumer| consumer.link.is_closed(), "consumers")?;
+        subscribing::check_sizes(&command)?;
+        let name = session.permitted_topic(&command.topic, &[Action::Consume])?;
+        let topic = node.topics.for_client(&name, command.force_topic_creation.unwrap_or(true)).await?;
+        node.schemas.admit_consumer(&topic, command.schema.as_ref()).await?;
+
+        let link = session.new_link(command.consumer_id);
+        let request = subscribing::request_for(&link, &topic, command).await?;
+        let attach = |driver: &mut Driver| -> Result<()> {
+            // Again within the turn: a revocation closes only those who are attached.
+            session.authorize(&name.namespace, &[Action::Consume])?;
+            driver.subscribe(&link, request)?;
+            driver.reply(&link.peer, &commands::Success { request_id });
+            Ok(())
+        };
+        topic.with(attach).await?;
+        self.by_number.insert(link.number, Consumer { link, topic });
         Ok(())
     }
 
-    /// Stages an event for a consumer. One for an unknown consumer is dropped, as clients expect.
-    fn stage(&mut self, consumer_id: u64, event: impl FnOnce(&mut Topic, &ConsumerRef)) {
-        if let Some(Subscribed { consumer, topic }) = self.consumers.get(&consumer_id) {
-            topic.stage(|topic| event(topic, consumer));
-            touch(&mut self.touched, topic);
+    pub fn flow(&self, staging: &mut Staging, command: &commands::Flow) {
+        if let Some(Consumer { link, topic }) = self.by_number.get(&command.consumer_id) {
+            staging.add(topic, Event::Flow(link.id, command.permits));
         }
     }
 
-    fn request<T>(&self, consumer_id: u64, request: impl FnOnce(&mut Topic, &ConsumerRef) -> Result<T>) -> Result<T> {
-        let Subscribed { consumer, topic } =
-            self.consumers.get(&consumer_id).ok_or_else(|| Refusal::in_use("Consumer not found"))?;
-        topic.with(|topic| request(topic, consumer))
-    }
-
-    pub(super) fn flow(&mut self, command: &commands::Flow) {
-        self.stage(command.consumer_id, |topic, consumer| topic.flow(consumer, command.permits));
-    }
-
-    pub(super) fn acknowledge(&mut self, command: commands::Ack) {
+    pub fn acknowledge(&self, session: &Session, staging: &mut Staging, command: commands::Ack) {
+        let (consumer_id, request_id) = (command.consumer_id, command.request_id);
+        let Some(Consumer { link, topic }) = self.by_number.get(&consumer_id) else {
+            if let Some(request_id) = request_id {
+                let (error, message) = error_fields::<()>(&Err(Refusal::no_consumer("Consumer not found")));
+                session.peer.outbox.send(&commands::AckResponse { consumer_id, error, message, request_id });
+            }
+            return;
+        };
         let is_plain = !command.cumulative
-            && command.request_id.is_none()
+            && request_id.is_none()
             && command.transaction_low.is_none()
             && command.ids.iter().all(|id| id.ack_set.is_empty());
-        if !is_plain || self.acks.consumer_id != command.consumer_id {
-            self.pass_on_acks();
-        }
         if is_plain {
-            self.acks.consumer_id = command.consumer_id;
-            self.acks.entries.extend(command.ids.iter().filter_map(MessageId::position));
-        } else if let Some(request_id) =
-            command.request_id.filter(|_| !self.consumers.contains_key(&command.consumer_id))
-        {
-            let commands::Error { error, message, .. } =
-                Refusal::no_consumer("Consumer not found").to_error(request_id);
-            self.peer.outbox.send(&commands::AckResponse {
-                consumer_id: command.consumer_id,
-                error: Some(error),
-                message: Some(message),
-                request_id,
-            });
+            staging.add_plain_acks(topic, link.id, command.ids.iter().filter_map(MessageId::position));
         } else {
-            self.stage(command.consumer_id, |topic, consumer| topic.acknowledge(consumer, &command));
+            staging.add(topic, Event::Ack { link: link.clone(), parts: parts_of(command), request_id });
         }
     }
 
-    pub(super) fn pass_on_acks(&mut self) {
-        if !self.acks.entries.is_empty() {
-            let entries = std::mem::take(&mut self.acks.entries);
-            self.stage(self.acks.consumer_id, |topic, consumer| topic.acknowledge_entries(consumer, &entries));
+    pub fn redeliver(&self, staging: &mut Staging, command: &commands::Redeliver) {
+        if let Some(Consumer { link, topic }) = self.by_number.get(&command.consumer_id) {
+            let named = (!command.ids.is_empty()).then(|| command.ids.iter().filter_map(MessageId::position).collect());
+            staging.add(topic, Event::Redeliver { link: link.id, named, epoch: command.epoch });
         }
     }
 
-    pub(super) fn redeliver(&mut self, command: &commands::Redeliver) {
-        self.stage(command.consumer_id, |topic, consumer| topic.redeliver(consumer, command));
-    }
-
-    pub(super) fn close_consumer(&mut self, command: &commands::CloseConsumer) {
-        match self.consumers.remove(&command.consumer_id) {
-            Some(Subscribed { consumer, topic }) => {
-                topic.with(|topic| topic.consumer_leaves(&consumer, false, Some(command.request_id)))
-            }
-            None => self.peer.outbox.send(&commands::Success { request_id: command.request_id }),
-        }
-    }
-
-    pub(super) fn unsubscribe(&mut self, command: &commands::Unsubscribe) {
-        let outcome = self.request(command.consumer_id, |topic, consumer| topic.unsubscribe(consumer, command));
-        self.answer(command.request_id, outcome);
-    }
-
-    pub(super) fn seek(&mut self, command: &commands::Seek) {
-        self.answer(
-            command.request_id,
-            self.request(command.consumer_id, |topic, consumer| topic.seek(consumer, command)),
-        );
-    }
-
-    pub(super) fn last_message_id(&mut self, command: &commands::GetLastMessageId) {
-        let reply =
-            self.request(command.consumer_id, |topic, consumer| topic.last_message_id(consumer, command.request_id));
-        self.answer(command.request_id, reply.map(|reply| self.peer.outbox.send(&reply)));
-    }
-
-    pub(super) fn consumer_stats(&mut self, command: &commands::ConsumerStats) {
-        let request_id = command.request_id;
-        let reply = self.request(command.consumer_id, |topic, consumer| topic.consumer_stats(consumer, request_id));
-        let refused = |refusal: Refusal| commands::ConsumerStatsResponse {
-            request_id,
-            error: Some(refusal.code as i32),
-            message: Some(refusal.reason),
-            ..Default::default()
+    pub async fn close(&mut self, session: &Session, command: &commands::CloseConsumer) -> Result<()> {
+        let Some(consumer) = self.by_number.remove(&command.consumer_id) else {
+            session.succeed(command.request_id);
+            return Ok(());
         };
-        self.peer.outbox.send(&reply.unwrap_or_else(refused));
+        let remove = |topic: &mut Topic, cx: &Context| {
+            topic.remove_consumer(cx, consumer.link.id, Departure::Closed);
+            Ok(())
+        };
+        consumer.confirm(command.request_id, remove).await
     }
 
-    /// `is_suspect` unless the broker itself ended the connection for a reason of its own.
-    pub(super) fn drop_consumers(&mut self, is_suspect: bool) {
-        for Subscribed { consumer, topic } in std::mem::take(&mut self.consumers).into_values() {
-            topic.with(|topic| topic.consumer_leaves(&consumer, is_suspect, None));
+    pub async fn unsubscribe(&self, command: &commands::Unsubscribe) -> Result<()> {
+        let consumer = self.get(command.consumer_id)?;
+        consumer.confirm(command.request_id, |topic, cx| topic.unsubscribe(cx, consumer.link.id, command.force())).await
+    }
+
+    pub async fn seek(&self, session: &Session, command: &commands::Seek) -> Result<()> {
+        let (consumer, request_id) = (self.get(command.consumer_id)?.clone(), command.request_id);
+        if let Some(id) = &command.id {
+            let id = id.first_chunk.as_deref().unwrap_or(id);
+            return consumer.seek(request_id, Start::At(position_from(id.ledger, id.entry)), &id.ack_set).await;
+        }
+        let time = command.publish_time.ok_or_else(|| Refusal::invalid("a seek needs a message id or a time"))?;
+        let start = Start::PublishedAt(Wall((time as i64).max(0) as u64));
+        // The search can take long, and the connection's other producers and consumers go on meanwhile.
+        let (searching, session) = (self.searches.clone().acquire_owned().await, session.clone());
+        tokio::spawn(async move {
+            session.report(request_id, consumer.seek(request_id, start, &[]).await);
+            drop(searching);
+        });
+        Ok(())
+    }
+
+    pub async fn last_message_id(&self, command: &commands::GetLastMessageId) -> Result<()> {
+        let Consumer { link, topic } = self.get(command.consumer_id)?;
+        let (last, floor) = topic.inspect(|topic| topic.last_message_for(link.id)).await?;
+        let on_the_wire = |MessageRef(position, index)| MessageId {
+            batch_index: Some(index.map_or(-1, |index| index as i32)),
+            partition: topic.name.partition_index().map(|index| index as i32),
+            ..position.into()
+        };
+        link.peer.outbox.send(&commands::GetLastMessageIdResponse {
+            last: last.map_or_else(MessageId::none, on_the_wire),
+            request_id: command.request_id,
+            mark_delete: MessageId::new(id_before(floor)),
+        });
+        Ok(())
+    }
+
+    pub async fn stats(&self, command: &commands::ConsumerStats) -> commands::ConsumerStatsResponse {
+        let request_id = command.request_id;
+        let stats = match self.get(command.consumer_id) {
+            Ok(Consumer { link, topic }) => topic.inspect(|topic| topic.consumer_stats(link.id)).await,
+            Err(refusal) => Err(refusal),
+        };
+        let (error, message) = error_fields(&stats);
+        let Ok((consumer, subscription)) = stats else {
+            return commands::ConsumerStatsResponse { request_id, error, message, ..Default::default() };
+        };
+        commands::ConsumerStatsResponse {
+            request_id,
+            error,
+            message,
+            rate_out: consumer.msg_rate_out,
+            throughput_out: consumer.msg_throughput_out,
+            rate_redeliver: subscription.msg_rate_redeliver,
+            name: consumer.consumer_name,
+            permits: consumer.available_permits.max(0) as u64,
+            unacknowledged: consumer.unacked_messages,
+            blocked: consumer.blocked_consumer_on_unacked_msgs,
+            address: consumer.address,
+            connected_since: consumer.connected_since.to_string(),
+            kind: subscription.kind,
+            rate_expired: subscription.msg_rate_expired,
+            backlog: subscription.msg_backlog,
+        }
+    }
+
+    pub async fn remove_all(self, departure: Departure) {
+        for Consumer { link, topic } in self.by_number.into_values() {
+            topic.apply(|topic, cx| topic.remove_consumer(cx, link.id, departure)).await;
         }
     }
 }

@@ -17,12 +17,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
-use super::serve_connection;
-use crate::broker::Broker;
-use crate::policy::{Restrictions, capped};
-use crate::refusal::Refusal;
-use crate::site::{Site, Visitor};
-use crate::tls;
+use super::connection::serve_connection;
+use crate::config::tls;
+use crate::model::policy::{Restrictions, capped};
+use crate::model::refusal::Refusal;
+use crate::node::Node;
+use crate::node::site::{Site, Visitor};
+use crate::shard::error;
 use crate::wire::{commands, frame};
 
 /// Descriptors that connections leave to the store and the runtime.
@@ -201,9 +202,9 @@ impl Ports {
         }
     }
 
-    pub async fn serve_clients(self, broker: Arc<Broker>, site: Arc<Site>, limits: Limits) -> Infallible {
-        let encode = |refusal: Refusal| frame::encode(&refusal.to_error(commands::NO_REQUEST)).into();
-        let serve = |visitor, reader, writer| serve_connection(broker, site, visitor, reader, writer);
+    pub async fn serve_clients(self, node: Arc<Node>, site: Arc<Site>, limits: Limits) -> Infallible {
+        let encode = |refusal: Refusal| frame::encode(&error(&refusal, commands::NO_REQUEST)).into();
+        let serve = |visitor, reader, writer| serve_connection(node, site, visitor, reader, writer);
         self.serve(Slots::new(limits.clients, limits.clients_per_host), encode, serve).await
     }
 

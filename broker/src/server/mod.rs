@@ -4,9 +4,15 @@ mod connection;
 mod consuming;
 mod credentials;
 mod discovery;
+mod ending;
+mod handshake;
+mod input;
 mod listen;
 mod pattern;
 mod producing;
+mod session;
+mod staging;
+mod subscribing;
 mod watching;
 
 use std::net::SocketAddr;
@@ -17,13 +23,13 @@ use anyhow::{Context, anyhow};
 use ledger::{Access, Store};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::auth::{Authenticator, TokenChecker};
-use crate::broker::{Broker, OpenError};
-use crate::clock::Clock;
-use crate::config::{Config, Port};
-use crate::site::Site;
-use crate::storage::tags;
-use crate::{http, tls};
+use crate::admin;
+use crate::config::{Config, Port, tls};
+use crate::model::tags;
+use crate::node::Node;
+use crate::node::auth::{Authenticator, TokenChecker};
+use crate::node::site::Site;
+use crate::shard::{Clock, OpenError, cache_bytes};
 pub use connection::serve_connection;
 use listen::Ports;
 
@@ -36,13 +42,13 @@ pub fn store_options(access: Access) -> ledger::Options {
     options
 }
 
-async fn open(config: &Config) -> anyhow::Result<Arc<Broker>> {
+async fn open(config: &Config) -> anyhow::Result<Arc<Node>> {
     let clock = Clock::system().context("cannot start a thread")?;
     let mut options = store_options(Access::Write);
     options.io_uring = config.io_uring;
+    options.cache_bytes = cache_bytes(config.settings.memory_bytes);
     let open = async {
-        Broker::open(Store::open(&config.data_dir, options).await?, clock, config.settings, config.policies.clone())
-            .await
+        Node::open(Store::open(&config.data_dir, options).await?, clock, config.settings, config.policies.clone()).await
     };
     let directory = config.data_dir.display();
     open.await.map_err(|error| match error {
@@ -98,7 +104,7 @@ fn listen(config: &Config) -> anyhow::Result<(Ports, Ports, Site)> {
 }
 
 /// The line with "listening on" comes last, and says that the broker is ready.
-fn announce(config: &Config, broker: &Broker, site: &Site, clients: &Ports, admins: &Ports) {
+fn announce(config: &Config, node: &Node, site: &Site, clients: &Ports, admins: &Ports) {
     let url = |scheme: &str, address: Option<SocketAddr>| address.map(|address| format!("{scheme}://{address}"));
     let join = |urls: [Option<String>; 2]| urls.into_iter().flatten().collect::<Vec<_>>().join(" and ");
     let (secure, secure_http) = (url("pulsar+ssl", clients.secure_address()), url("https", admins.secure_address()));
@@ -108,7 +114,7 @@ fn announce(config: &Config, broker: &Broker, site: &Site, clients: &Ports, admi
     if !(site.is_loopback || site.authenticator.is_on()) {
         tracing::warn!("NO AUTHENTICATION: anyone who can reach {} can read, write and delete everything", config.bind);
     }
-    tracing::info!("data in {} through {}", config.data_dir.display(), broker.store().io_path());
+    tracing::info!("data in {} through {}", config.data_dir.display(), node.store().io_path());
     let (plain, plain_http) = (url("pulsar", clients.plain_address()), url("http", admins.plain_address()));
     tracing::info!("listening on {}", join([plain.or(secure), plain_http.or(secure_http)]));
 }
@@ -120,16 +126,16 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let connections = listen::Limits::for_this_process(&config.settings.restrictions);
     let (clients, admins, site) = listen(&config)?;
-    let (broker, site) = (open(&config).await?, Arc::new(site));
-    announce(&config, &broker, &site, &clients, &admins);
+    let (node, site) = (open(&config).await?, Arc::new(site));
+    announce(&config, &node, &site, &clients, &admins);
     tokio::select! {
-        never = clients.serve_clients(broker.clone(), site.clone(), connections) => match never {},
-        never = admins.serve_http(http::routes(broker.clone(), site.clone()), connections) => match never {},
-        outcome = broker.store().stopped() => outcome.context("stopping, so that nothing more is confirmed")?,
+        never = clients.serve_clients(node.clone(), site.clone(), connections) => match never {},
+        never = admins.serve_http(admin::routes(node.clone(), site.clone()), connections) => match never {},
+        outcome = node.store().stopped() => outcome.context("stopping, so that nothing more is confirmed")?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    broker.stop().await.context("the last writes failed")?;
+    node.shard.stop().await.context("the last writes failed")?;
     tokio::time::sleep(FAREWELL).await;
     tracing::info!("stopped");
     Ok(())

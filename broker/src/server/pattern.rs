@@ -2,8 +2,8 @@
 
 use fancy_regex::{Regex, RegexBuilder};
 
-use crate::name::TopicName;
-use crate::refusal::{Refusal, Result};
+use crate::model::name::TopicName;
+use crate::model::refusal::{Refusal, Result};
 
 /// Room for a Unicode class that is repeated up to 100 times.
 const COMPILED_BYTES_MAX: usize = 8 << 20;

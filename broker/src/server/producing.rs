@@ -1,141 +1,199 @@
 //! A connection's producers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use cursor::Position;
 use tokio::time::{Duration, Instant};
 
-use super::connection::{Connection, check_room, touch};
-use crate::broker::Action;
-use crate::name::check_properties;
-use crate::peer::Link;
-use crate::refusal::{Refusal, Result};
-use crate::topic::{ProducerRequest, Sent, Start, TopicHandle};
+use super::session::{Session, check_room};
+use super::staging::Staging;
+use crate::model::client::Library;
+use crate::model::message::REPLICATOR_PREFIX;
+use crate::model::name::{NAME_BYTES_MAX, check_properties};
+use crate::model::records::{Action, Origin, Properties};
+use crate::model::refusal::{Refusal, Result};
+use crate::model::settings::Settings;
+use crate::shard::{Driver, Link, TopicHandle, describe};
+use crate::topic::{AccessMode, ProducerRequest};
 use crate::wire::commands;
 use crate::wire::frame::Malformed;
-use crate::wire::message::{self, BadEntry, Entry};
+use crate::wire::message::{self, BadEntry, Entry, Metadata};
 
-pub(super) struct Producing {
+/// If a client is not back at its first dropped send by then, it has given those sends up, and is asked again.
+const RESUME_TIME: Duration = Duration::from_secs(1);
+/// By their numbers on the wire.
+const ACCESS_MODES: [AccessMode; 4] =
+    [AccessMode::Shared, AccessMode::Exclusive, AccessMode::WaitForExclusive, AccessMode::ExclusiveWithFencing];
+
+struct Producer {
     link: Arc<Link>,
     topic: Arc<TopicHandle>,
+    is_replicator: bool,
     /// The Go client's request to create a producer again can overtake sends to the closed one.
     /// Storing those would pass over the ones dropped before them, so nothing is taken until the
     /// client is back at this sequence id.
     resumes_at: Option<u64>,
 }
 
-/// If the client is not back there by then, it has given those sends up, and is asked again.
-const RESUME_TIME: Duration = Duration::from_secs(1);
+#[derive(Default)]
+pub struct Producers {
+    by_number: BTreeMap<u64, Producer>,
+    /// Those whose sends are being passed over: until when, and from which sequence id.
+    passed_over: BTreeMap<u64, (Instant, u64)>,
+}
 
 fn encryption_required() -> Refusal {
     Refusal::precondition("this broker takes only encrypted messages")
 }
 
-impl Connection {
-    pub(super) fn create_producer(&mut self, command: commands::Producer) {
-        let request_id = command.request_id;
-        let outcome = self.try_create_producer(command);
-        self.answer(request_id, outcome);
-    }
+fn request_for(
+    link: &Link,
+    command: &commands::Producer,
+    schema_version: Bytes,
+    origin: Option<Origin>,
+) -> Result<ProducerRequest> {
+    let mode = ACCESS_MODES
+        .get(command.access_mode() as usize)
+        .ok_or_else(|| Refusal::invalid("unknown producer access mode"))?;
+    let name = match command.name() {
+        "" => format!("ebbline-{:x}", link.id.0).into(),
+        name if name.len() <= NAME_BYTES_MAX => name.into(),
+        _ => return Err(Refusal::invalid(format!("a producer name may have {NAME_BYTES_MAX} bytes"))),
+    };
+    Ok(ProducerRequest {
+        link: link.id,
+        client: link.peer.client.clone(),
+        number: link.number,
+        request_id: command.request_id,
+        name,
+        mode: *mode,
+        metadata: commands::to_map(command.metadata.clone()),
+        epoch: command.epoch(),
+        topic_epoch: command.topic_epoch,
+        schema_version,
+        letter_owner: origin.map(|origin| origin.owner()),
+    })
+}
 
-    fn try_create_producer(&mut self, command: commands::Producer) -> Result<()> {
+/// `entry` is what followed the command, or its length if that was too much to keep.
+fn check_send(settings: &Settings, command: &commands::Send, entry: Result<Bytes, usize>) -> Result<(Bytes, Metadata)> {
+    let most = settings.message_bytes_max;
+    let sent = entry
+        .map_err(|length| Refusal::invalid(format!("the message has {length} bytes, and the broker takes {most}")))?;
+    if command.transaction_low() != 0 || command.transaction_high() != 0 {
+        return Err(Refusal::unsupported("transactions are not supported by Ebbline"));
+    }
+    let refuse = |bad| if bad == BadEntry::Checksum { Refusal::checksum(bad) } else { Refusal::invalid(bad) };
+    let bytes = message::checked(sent).map_err(refuse)?;
+    let Entry { metadata, .. } = Entry::parse(bytes.clone()).map_err(refuse)?;
+    if settings.restrictions.encryption_required && metadata.encryption_keys.is_empty() {
+        return Err(encryption_required());
+    }
+    Ok((bytes, metadata))
+}
+
+impl Producers {
+    /// Unless this fails, the topic answers the client.
+    pub async fn create(&mut self, session: &Session, command: &commands::Producer) -> Result<()> {
         // A client that asks again under the same id has given up on its first request.
-        let resumes_at = self.producers.get(&command.producer_id).and_then(|old| {
-            old.topic.with(|topic| topic.remove_producer(old.link.key));
-            old.link.first_dropped.get().copied().or(old.resumes_at).filter(|_| self.peer.is_go())
-        });
-        check_room(&mut self.producers, |producing| producing.link.is_closed(), "producers")?;
-        check_properties(command.metadata.iter().map(|pair| (&pair.key, &pair.value)))?;
-        let (broker, name) = (&self.broker, self.permitted_topic(&command.topic, &[Action::Produce])?);
-        if !command.initial_subscription().is_empty() {
-            broker.authorize(&self.identity, &name.namespace, &[Action::Consume])?;
+        let mut resumes_at = None;
+        if let Some(old) = self.by_number.get(&command.producer_id) {
+            old.topic.apply(|topic, _| topic.remove_producer(old.link.id)).await;
+            resumes_at =
+                old.link.first_dropped().or(old.resumes_at).filter(|_| session.peer.client.library == Library::Go);
         }
-        if broker.services.settings.restrictions.encryption_required && !command.encrypted() {
+        check_room(&mut self.by_number, |producer| producer.link.is_closed(), "producers")?;
+        check_properties(command.metadata.iter().map(|pair| (&pair.key, &pair.value)))?;
+        let (node, name) = (&session.node, session.permitted_topic(&command.topic, &[Action::Produce])?);
+        let initial_subscription = command.initial_subscription();
+        if !initial_subscription.is_empty() {
+            session.authorize(&name.namespace, &[Action::Consume])?;
+        }
+        if node.settings().restrictions.encryption_required && !command.encrypted() {
             return Err(encryption_required());
         }
-        let topic = broker.topic_for_client(&name, true)?;
-        let schema_version = broker.producer_schema(&name, command.schema.as_ref())?;
-        let origin = broker.origin_by_name(&name);
-        origin.iter().try_for_each(|origin| broker.note_origin(&topic, origin))?;
-        let link = Link::new(&self.peer, command.producer_id, broker.services.new_id());
-        topic.with(|topic| {
-            // Again under the lock: a revocation closes only those who are attached.
-            broker.authorize(&self.identity, &name.namespace, &[Action::Produce])?;
-            let initial = command.initial_subscription();
-            if !initial.is_empty() && topic.subscription_record(initial).is_err() {
-                topic.create_subscription(initial, Start::At(Position::MIN), Default::default(), None)?;
+        let topic = node.topics.for_client(&name, true).await?;
+        let schema_version = node.schemas.admit_producer(&name, command.schema.as_ref()).await?;
+        let origin = node.origins.of_default_topic(&name).await;
+        if let Some(origin) = &origin {
+            node.origins.add(&topic, origin).await?;
+        }
+
+        let link = session.new_link(command.producer_id);
+        let request = request_for(&link, command, schema_version, origin)?;
+        let is_replicator = request.name.starts_with(REPLICATOR_PREFIX);
+        let attach = |driver: &mut Driver| {
+            // Again within the turn: a revocation closes only those who are attached.
+            session.authorize(&name.namespace, &[Action::Produce])?;
+            if !initial_subscription.is_empty() && driver.inspect().subscription_record(initial_subscription).is_err() {
+                driver.apply(|topic, cx| {
+                    topic.create_subscription(cx, initial_subscription, Position::MIN, Properties::new(), None)
+                })?;
             }
-            topic.add_producer(ProducerRequest { link: link.clone(), command, schema_version, origin })
-        })?;
-        self.producers.insert(link.id, Producing { link, topic, resumes_at });
+            driver.add_producer(&link, request)
+        };
+        topic.with(attach).await?;
+        self.by_number.insert(link.number, Producer { link, topic, is_replicator, resumes_at });
         Ok(())
     }
 
-    /// `entry` is what followed the command, or its length if that was too much to keep.
-    pub(super) fn send(&mut self, command: &commands::Send, entry: Result<Bytes, usize>) -> Result<(), Malformed> {
-        let parsed = self.check_send(command, entry);
-        let producing =
-            self.producers.get_mut(&command.producer_id).ok_or_else(|| Malformed("a SEND names no producer".into()))?;
-        // Sends still on their way to a producer that the broker closed will be sent again.
-        if producing.link.is_closed() {
-            _ = producing.link.first_dropped.set(command.sequence_id);
-            return Ok(());
-        }
-        if producing.resumes_at.is_some_and(|resumes_at| command.sequence_id > resumes_at) {
-            self.passed_over.entry(command.producer_id).or_insert((Instant::now() + RESUME_TIME, command.sequence_id));
-            return Ok(());
-        }
-        if producing.resumes_at.take().is_some() {
+    pub fn send(
+        &mut self,
+        session: &Session,
+        staging: &mut Staging,
+        command: &commands::Send,
+        entry: Result<Bytes, usize>,
+    ) -> Result<(), Malformed> {
+        let producer =
+            self.by_number.get_mut(&command.producer_id).ok_or_else(|| Malformed("a SEND names no producer".into()))?;
+        if let Some(resumes_at) = producer.resumes_at.filter(|_| !producer.link.is_closed()) {
+            if command.sequence_id > resumes_at {
+                self.passed_over
+                    .entry(command.producer_id)
+                    .or_insert((Instant::now() + RESUME_TIME, command.sequence_id));
+                return Ok(());
+            }
+            producer.resumes_at = None;
             self.passed_over.remove(&command.producer_id);
         }
-        let entry = parsed.as_ref().map(|(bytes, entry)| (bytes.clone(), &entry.metadata)).map_err(Refusal::clone);
-        producing.topic.stage(|topic| topic.publish(producing.link.key, Sent { command, entry }));
-        if producing.link.is_closed() {
-            _ = producing.link.first_dropped.set(command.sequence_id);
-        }
-        touch(&mut self.touched, &producing.topic);
-        self.has_sent = true;
+        let send = describe::send(command, check_send(session.node.settings(), command, entry), producer.is_replicator);
+        staging.add_send(&producer.topic, &producer.link, send);
         Ok(())
+    }
+
+    /// When [`Producers::end_waiting_for_resends`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.passed_over.values().map(|(until, _)| *until).min()
     }
 
     /// Closes the producers that have not resumed in time, so that they send again what they have.
-    pub(super) fn end_waiting_for_resends(&mut self) {
-        for (id, (_, sequence_id)) in self.passed_over.extract_if(.., |_, (until, _)| *until <= Instant::now()) {
-            if let Some(Producing { link, topic, .. }) = self.producers.get(&id) {
-                _ = link.first_dropped.set(sequence_id);
-                topic.with(|topic| topic.close_producer(link.key));
+    pub async fn end_waiting_for_resends(&mut self) {
+        let overdue: Vec<_> = self.passed_over.extract_if(.., |_, (until, _)| *until <= Instant::now()).collect();
+        for (number, (_, sequence_id)) in overdue {
+            if let Some(Producer { link, topic, .. }) = self.by_number.get(&number) {
+                link.note_dropped(sequence_id);
+                topic.apply(|topic, _| topic.close_producer(link.id, sequence_id)).await;
             }
         }
     }
 
-    fn check_send(&self, command: &commands::Send, entry: Result<Bytes, usize>) -> Result<(Bytes, Entry)> {
-        let most = self.broker.services.settings.message_bytes_max;
-        let sent = entry.map_err(|length| {
-            Refusal::invalid(format!("the message has {length} bytes, and the broker takes {most}"))
-        })?;
-        if command.transaction_low() != 0 || command.transaction_high() != 0 {
-            return Err(Refusal::unsupported("transactions are not supported by Ebbline"));
-        }
-        let parsed = message::checked(sent).and_then(|bytes| Ok((bytes.clone(), Entry::parse(bytes)?)));
-        let (bytes, entry) = parsed
-            .map_err(|bad| if bad == BadEntry::Checksum { Refusal::checksum(bad) } else { Refusal::invalid(bad) })?;
-        if self.broker.services.settings.restrictions.encryption_required && entry.metadata.encryption_keys.is_empty() {
-            return Err(encryption_required());
-        }
-        Ok((bytes, entry))
+    pub async fn close(&mut self, session: &Session, command: &commands::CloseProducer) {
+        let request_id = command.request_id;
+        let Some(Producer { link, topic, .. }) = self.by_number.remove(&command.producer_id) else {
+            return session.succeed(request_id);
+        };
+        let close = |driver: &mut Driver| {
+            driver.apply(|topic, _| topic.remove_producer(link.id));
+            driver.reply(&link.peer, &commands::Success { request_id });
+        };
+        topic.with(close).await;
     }
 
-    pub(super) fn close_producer(&mut self, command: &commands::CloseProducer) {
-        match self.producers.remove(&command.producer_id) {
-            Some(Producing { link, topic, .. }) => topic.with(|topic| topic.producer_closes(&link, command.request_id)),
-            None => self.peer.outbox.send(&commands::Success { request_id: command.request_id }),
-        }
-    }
-
-    pub(super) fn drop_producers(&mut self) {
-        for Producing { link, topic, .. } in std::mem::take(&mut self.producers).into_values() {
-            topic.with(|topic| topic.remove_producer(link.key));
+    pub async fn remove_all(self) {
+        for Producer { link, topic, .. } in self.by_number.into_values() {
+            topic.apply(|topic, _| topic.remove_producer(link.id)).await;
         }
     }
 }

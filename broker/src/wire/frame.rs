@@ -96,10 +96,24 @@ impl Decoder {
         Frame::parse(envelope, if oversized { Err(entry_bytes) } else { Ok(frame) }).map(Some)
     }
 
-    /// How many bytes the frame at the front of `input` still lacks, if that is known.
-    pub fn missing(&self, mut input: &[u8]) -> usize {
-        input.try_get_u32().map_or(0, |total| (total as usize).min(self.frame_bytes_max).saturating_sub(input.len()))
+    /// How many bytes the frame at the front of `input` still lacks, once its sizes are there. One that is
+    /// to be thrown away lacks nothing.
+    pub fn missing(&self, input: &[u8]) -> usize {
+        match sizes_of(input) {
+            Some((total, _)) if total <= self.frame_bytes_max => (4 + total).saturating_sub(input.len()),
+            _ => 0,
+        }
     }
+}
+
+/// The sizes of the frame at the front of `input`, and of its command.
+fn sizes_of(mut input: &[u8]) -> Option<(usize, usize)> {
+    Some((input.try_get_u32().ok()? as usize, input.try_get_u32().ok()? as usize))
+}
+
+/// Whether the frame at the front of `input` is known to carry no message.
+pub fn is_only_a_command(input: &[u8]) -> bool {
+    sizes_of(input).is_some_and(|(total, command)| total == 4 + command)
 }
 
 /// Writes a frame up to where its entry of `entry_bytes` starts.

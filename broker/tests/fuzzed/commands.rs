@@ -10,10 +10,10 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use ebbline::broker::Broker;
-use ebbline::clock::Clock;
 use ebbline::config::Config;
+use ebbline::node::Node;
 use ebbline::server::{serve_connection, store_options};
+use ebbline::shard::Clock;
 use ebbline::wire::commands::{self, MessageId};
 use ebbline::wire::frame::{self, Command, Decoder, Frame};
 use ebbline::wire::message::{Entry, Metadata, checked};
@@ -165,10 +165,10 @@ struct Client {
 }
 
 impl Client {
-    async fn connect(broker: &Arc<Broker>, choices: &mut Choices<'_>) -> Client {
+    async fn connect(node: &Arc<Node>, choices: &mut Choices<'_>) -> Client {
         let (socket, far) = tokio::io::duplex(1 << 20);
         let (reader, writer) = tokio::io::split(far);
-        tokio::spawn(serve_connection(broker.clone(), Arc::default(), Default::default(), reader, writer));
+        tokio::spawn(serve_connection(node.clone(), Arc::default(), Default::default(), reader, writer));
         let (input, unanswered, producers, ids) = Default::default();
         let mut client = Client { socket, input, is_open: true, unanswered, producers, ids };
         let client_version = choices.among(&["other", "Pulsar-Java", "Pulsar-CPP", "Pulsar Go"]).into();
@@ -294,12 +294,12 @@ impl Client {
     }
 }
 
-async fn start(disk: &FakeDisk, clock: &Arc<Clock>, config: &Config) -> Arc<Broker> {
+async fn start(disk: &FakeDisk, clock: &Arc<Clock>, config: &Config) -> Arc<Node> {
     let mut options = store_options(Access::Write);
     (options.segment_bytes, options.cache_bytes, options.seed) = (256 << 10, 8 << 10, Some(1));
     let (store, engine) = Store::open_on(disk.clone(), options).await.expect("the store opens");
     tokio::task::spawn_local(engine);
-    Broker::open(store, clock.clone(), config.settings, config.policies.clone()).await.expect("the broker starts")
+    Node::open(store, clock.clone(), config.settings, config.policies.clone()).await.expect("the broker starts")
 }
 
 async fn converse(mut choices: Choices<'_>) {
@@ -309,22 +309,23 @@ async fn converse(mut choices: Choices<'_>) {
     settings.extend(choices.rarely(|_| "backlog-quota.policy = 'consumer_backlog_eviction'"));
     config.read_bytes("ebbline.toml", settings.join("\n").as_bytes()).expect("the settings are valid");
     let (disk, clock) = (FakeDisk::new(1), Clock::simulated(WALL));
-    let broker = start(&disk, &clock, &config).await;
+    let node = start(&disk, &clock, &config).await;
 
-    let mut clients = [Client::connect(&broker, &mut choices).await, Client::connect(&broker, &mut choices).await];
+    let mut clients = [Client::connect(&node, &mut choices).await, Client::connect(&node, &mut choices).await];
     for request_id in 1..=COMMANDS_MAX as u64 {
         if choices.0.is_empty() {
             break;
         }
         let client = &mut clients[usize::from(choices.below(4) == 3)];
         match choices.below(32) {
-            _ if !client.is_open => *client = Client::connect(&broker, &mut choices).await,
+            _ if !client.is_open => *client = Client::connect(&node, &mut choices).await,
             31 => client.is_open = false,
             30 => clock.skip(choices.among(&[1000, 7000, 70_000])),
             29 => clock.step(choices.among(&[-7000, 7000])),
             22..29 => client.listen(10).await,
-            _ => client.act(&mut choices, request_id, clock.now().wall).await,
+            _ => client.act(&mut choices, request_id, clock.now().wall.0).await,
         }
+        node.check_invariants().await;
     }
     for client in &mut clients {
         client.listen(400).await;
@@ -332,8 +333,9 @@ async fn converse(mut choices: Choices<'_>) {
         assert!(!client.is_open || client.unanswered.is_empty(), "no answer to {:?}", client.unanswered.keys());
     }
     let disk = disk.reboot();
-    start(&disk, &clock, &config).await;
+    let node = start(&disk, &clock, &config).await;
     tokio::time::sleep(Duration::from_millis(500)).await;
+    node.check_invariants().await;
 }
 
 pub fn feed(input: &[u8]) {

@@ -4,7 +4,9 @@
 use bytes::{Bytes, BytesMut};
 use cursor::{Cursor, PositionSet};
 use ebbline::config::Config;
-use ebbline::storage::tags;
+use ebbline::model::tags;
+use ebbline::model::time::Wall;
+use ebbline::shard::describe;
 use ebbline::topic::decode_cursor_records;
 use ebbline::wire::commands;
 use ebbline::wire::frame::Decoder;
@@ -37,7 +39,7 @@ fn frames(bytes: &[u8]) {
 
 fn batch(bytes: Bytes) {
     let Ok(entry) = checked(bytes).and_then(Entry::parse) else { return };
-    tags::describe(&entry.metadata, 1, 1);
+    tags::describe(&describe::own_entry(&entry).description, Wall(1), Wall(1));
     for (_, message) in entry.into_messages() {
         let again = checked(message.encode()).and_then(Entry::parse).expect("what was written can be read");
         assert_eq!(again.payload, message.payload);

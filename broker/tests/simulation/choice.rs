@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use ebbline::wire::SubscriptionType::{Exclusive, Failover, KeyShared, Shared};
+use ebbline::model::subscription_type::SubscriptionType::{Exclusive, Failover, KeyShared, Shared};
 use fastrand::Rng;
 
 use crate::model::Model;

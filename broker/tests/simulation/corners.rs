@@ -1,8 +1,8 @@
 //! Single cases that need the fake disk, and that the model does not cover.
 
-use ebbline::broker::OpenError;
 use ebbline::client::Event;
-use ebbline::wire::SubscriptionType::Shared;
+use ebbline::model::subscription_type::SubscriptionType::Shared;
+use ebbline::shard::OpenError;
 use ebbline::wire::commands;
 use ebbline::wire::message::{Entry, Metadata};
 use serde_json::json;

@@ -1,6 +1,6 @@
 //! One run: each step is taken under some fault, and the broker is then held against the model.
 
-use ebbline::broker::OpenError;
+use ebbline::shard::OpenError;
 use serde_json::json;
 
 use crate::model::Model;
@@ -74,6 +74,7 @@ impl Run {
             Ok(consumers) => consumers,
             Err(error) => return (false, Err(error)),
         };
+        world.check_invariants().await;
         if settles_first {
             rest(SETTLING_MS).await;
             self.arm(fault);
@@ -144,6 +145,7 @@ impl Run {
     }
 
     async fn keep_those_that_fit(&mut self, possible: Vec<Model>) {
+        self.world.check_invariants().await;
         let (view, expected) = (self.expect(self.user.view(&self.world).await), possible[0].clone().take_view());
         self.models.clear();
         for mut model in possible {

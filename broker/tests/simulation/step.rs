@@ -1,6 +1,6 @@
 //! What a simulated user does. Times are in minutes.
 
-use ebbline::wire::SubscriptionType;
+use ebbline::model::subscription_type::SubscriptionType;
 
 pub const SUBSCRIPTIONS: [&str; 2] = ["a", "b"];
 pub const HOUR: u64 = 60;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use cursor::{AckSet, Position};
 use ebbline::client::{Connection, Event};
-use ebbline::wire::SubscriptionType::{Exclusive, KeyShared};
+use ebbline::model::subscription_type::SubscriptionType::{Exclusive, KeyShared};
 use ebbline::wire::commands::{self, MessageId};
 use ebbline::wire::message::{Entry, Metadata};
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cursor::Position;
-use ebbline::id::MessageRef;
+use ebbline::model::ids::MessageRef;
 use ebbline::wire::commands::{self, EARLIEST};
 use ebbline::wire::message::{Entry, Metadata};
 use serde_json::{Map, Value};

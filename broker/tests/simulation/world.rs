@@ -8,12 +8,15 @@ use anyhow::{bail, ensure};
 use axum::body::Body;
 use axum::http::{HeaderMap, Request};
 use bytes::Bytes;
-use ebbline::broker::{Broker, OpenError};
 use ebbline::client::Connection;
-use ebbline::clock::Clock;
 use ebbline::config::Config;
+use ebbline::model::ids::TopicId;
+use ebbline::model::records::TopicRecord;
+use ebbline::node::Node;
 use ebbline::server::{serve_connection, store_options};
-use ebbline::topic::TopicRecord;
+use ebbline::shard::Clock;
+use ebbline::shard::OpenError;
+use ebbline::shard::storage::records::Changes;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use ledger::{Access, FakeDisk, Store};
@@ -49,7 +52,7 @@ pub struct Reply {
 pub struct World {
     pub disk: FakeDisk,
     pub clock: Arc<Clock>,
-    broker: Arc<Broker>,
+    node: Arc<Node>,
     routes: TowerToHyperService<axum::Router>,
     grace_ms: u64,
 }
@@ -66,9 +69,9 @@ impl World {
         let (store, engine) = Store::open_on(disk.clone(), options).await?;
         tokio::task::spawn_local(engine);
         let clock = Clock::simulated(wall);
-        let broker = Broker::open(store, clock.clone(), settings, Default::default()).await?;
-        let routes = TowerToHyperService::new(ebbline::http::routes(broker.clone(), Arc::default()));
-        Ok(World { disk, clock, broker, routes, grace_ms })
+        let node = Node::open(store, clock.clone(), settings, Default::default()).await?;
+        let routes = TowerToHyperService::new(ebbline::admin::routes(node.clone(), Arc::default()));
+        Ok(World { disk, clock, node, routes, grace_ms })
     }
 
     /// Cuts the power and starts again, perhaps to have it cut again after some steps.
@@ -77,23 +80,31 @@ impl World {
         if let Some(steps) = cut_after {
             self.disk.cut_power_after(steps);
         }
-        *self = World::start(self.disk.clone(), self.clock.now().wall, self.grace_ms).await?;
+        *self = World::start(self.disk.clone(), self.clock.now().wall.0, self.grace_ms).await?;
         Ok(())
     }
 
     /// What SIGTERM does.
     pub async fn stop(&self) {
-        self.broker.stop().await.unwrap();
+        self.node.shard.stop().await.unwrap();
     }
 
     /// Writes what no request can, as damage or another release might have.
     pub async fn plant_topic(&self, key: &str, id: u64) {
-        let change = self.broker.services.catalogue.put(key, &TopicRecord { id, ..TopicRecord::default() });
+        let change = self
+            .node
+            .services
+            .catalogue
+            .commit(Changes::default().put(key, &TopicRecord { id: TopicId(id), ..TopicRecord::default() }));
         self.store().durable(change).await.unwrap();
     }
 
+    pub async fn check_invariants(&self) {
+        self.node.check_invariants().await;
+    }
+
     pub fn store(&self) -> &Store {
-        self.broker.store()
+        self.node.store()
     }
 
     /// Fails as soon as the store stops, as a client's connection would.
@@ -108,7 +119,7 @@ impl World {
     fn socket(&self) -> tokio::io::DuplexStream {
         let (near, far) = tokio::io::duplex(64 << 10);
         let (reader, writer) = tokio::io::split(far);
-        tokio::spawn(serve_connection(self.broker.clone(), Arc::default(), Default::default(), reader, writer));
+        tokio::spawn(serve_connection(self.node.clone(), Arc::default(), Default::default(), reader, writer));
         near
     }
 

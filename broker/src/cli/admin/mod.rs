@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::output::{self, cell};
 use crate::client::AdminClient;
-use crate::name::TopicName;
+use crate::model::name::TopicName;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:

@@ -3,10 +3,11 @@
 use serde_json::json;
 
 use super::{Request, policies, request};
-use crate::broker::{CLUSTER, Grant};
 use crate::cli::{namespace_path, output};
 use crate::client::encode;
-use crate::name::Namespace;
+use crate::model::name::Namespace;
+use crate::model::records::Grant;
+use crate::model::settings::CLUSTER;
 
 #[derive(clap::Args)]
 pub struct Tenant {
@@ -97,7 +98,7 @@ pub enum Namespaces {
         #[arg(short, long)]
         role: String,
         /// produce, consume, or both with a comma
-        #[arg(short, long, value_delimiter = ',', required = true)]
+        #[arg(short, long, value_delimiter = ',', required = true, value_parser = grant)]
         actions: Vec<Grant>,
     },
     /// Take all that away
@@ -141,4 +142,8 @@ impl Namespaces {
             Namespaces::Policy(verb) => verb.request()?,
         })
     }
+}
+
+fn grant(name: &str) -> serde_json::Result<Grant> {
+    serde_json::from_value(name.to_lowercase().into())
 }

@@ -5,11 +5,12 @@ use std::str::FromStr;
 use anyhow::Context;
 
 use super::{Request, request};
+use crate::cli::by_name;
 use crate::cli::{namespace_path, output, topic_path};
-use crate::name::{Namespace, TopicName};
-use crate::policy::{DelayedDelivery, Quota, QuotaAction, Retention, TopicCreation, TopicKind};
-use crate::refusal::Refusal;
-use crate::units;
+use crate::model::name::{Namespace, TopicName};
+use crate::model::policy::{DelayedDelivery, Quota, QuotaAction, Retention, TopicCreation, TopicKind};
+use crate::model::refusal::Refusal;
+use crate::model::units;
 
 /// A namespace or a topic.
 pub trait Level: FromStr<Err = Refusal> + Clone + Send + Sync + 'static {
@@ -89,7 +90,7 @@ macro_rules! verbs {
                 /// The age, such as 3h; a bare number is seconds
                 #[arg(long = "limitTime", alias = "limit-time", value_parser = units::seconds, allow_hyphen_values = true)]
                 limit_time: Option<i32>,
-                #[arg(short, long, ignore_case = true)]
+                #[arg(short, long, ignore_case = true, value_parser = by_name::<QuotaAction>())]
                 policy: QuotaAction,
                 #[arg(short = 't', long = "type", ignore_case = true)]
                 kind: Option<QuotaType>,
@@ -158,7 +159,7 @@ verbs! {
         at "maxUnackedMessagesPerSubscription" "maxUnackedMessagesOnSubscription" { #[command(flatten)] limit: Count } => limit.count;
     "whether a namespace's topics are created on first use": SetAutoTopicCreation GetAutoTopicCreation RemoveAutoTopicCreation at "autoTopicCreation" "autoTopicCreation" {
         #[command(flatten)] switch: Switch,
-        #[arg(short = 't', long = "type", default_value = "non-partitioned")] kind: TopicKind,
+        #[arg(short = 't', long = "type", default_value = "non-partitioned", value_parser = by_name::<TopicKind>())] kind: TopicKind,
         #[arg(short, long)] num_partitions: Option<u32>
     } => TopicCreation { allowed: switch.enable, kind, default_partitions: num_partitions };
 }

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::{Request, request};
 use crate::cli::{dlq, now_ms, output, own_topic_path, topic_path};
 use crate::client::{AdminClient, encode};
-use crate::id::MessageRef;
-use crate::name::TopicName;
-use crate::policy::DeadLetterPolicy;
-use crate::units;
-use crate::wire::SubscriptionType;
+use crate::model::ids::MessageRef;
+use crate::model::name::TopicName;
+use crate::model::policy::DeadLetterPolicy;
+use crate::model::subscription_type::SubscriptionType;
+use crate::model::units;
 use crate::wire::message::{Entry, Metadata};
 
 /// Pulsar's routes decode a subscription's name twice.

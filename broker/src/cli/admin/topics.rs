@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{policies, request, subscriptions};
 use crate::cli::{namespace_path, output, topic_path};
 use crate::client::AdminClient;
-use crate::name::{Namespace, TopicName};
+use crate::model::name::{Namespace, TopicName};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
 

@@ -12,8 +12,8 @@ use ledger::inspect;
 use serde_json::{Value, json};
 
 use super::output;
-use crate::name::TopicName;
-use crate::storage::Holds;
+use crate::model::name::TopicName;
+use crate::shard::storage::LedgerKind;
 use crate::wire::message::Entry;
 pub use survey::Survey;
 
@@ -50,8 +50,8 @@ fn decode(position: ledger::Position, owner: ledger::Owner, bytes: Result<Bytes,
         Ok(bytes) => bytes,
         Err(error) => return vec![json!({ "id": position.to_string(), "error": error })],
     };
-    let Some(entry) = Entry::parse(bytes.clone()).ok().filter(|_| owner.0[0] == Holds::Messages as u64) else {
-        return vec![payload(json!({ "id": position.to_string(), "holds": Holds::name_of(owner) }), &bytes)];
+    let Some(entry) = Entry::parse(bytes.clone()).ok().filter(|_| owner.0[0] == LedgerKind::Messages as u64) else {
+        return vec![payload(json!({ "id": position.to_string(), "holds": LedgerKind::name_of(owner) }), &bytes)];
     };
     let describe = |(index, Entry { metadata, payload: bytes }): (Option<u32>, Entry)| {
         let fields = json!({

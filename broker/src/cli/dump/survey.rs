@@ -10,13 +10,15 @@ use ledger::inspect::{self, SegmentInfo};
 use ledger::{Access, Damage, LedgerInfo, Owner, Store};
 use serde_json::{Value, json};
 
-use crate::name::TopicName;
+use crate::model::ids::{TopicId, id_before};
+use crate::model::name::TopicName;
+use crate::model::records::{SubscriptionRecord, TopicRecord};
 use crate::server::store_options;
-use crate::storage::catalogue::Catalogue;
-use crate::storage::journal::Journal;
-use crate::storage::{Entries, Holds, Inventory};
-use crate::topic::{SubscriptionRecord, TopicRecord, decode_cursor_records};
-use crate::wire::id_before;
+use crate::shard::storage::catalogue::Catalogue;
+use crate::shard::storage::journal::Journal;
+use crate::shard::storage::records::subscription_key;
+use crate::shard::storage::{Inventory, LedgerKind, rows_at, size_of};
+use crate::topic::{JournalId, decode_cursor_records};
 
 /// A running broker changes files under the reader, which looks like damage until it looks again.
 const LOOKS_MAX: usize = 8;
@@ -70,7 +72,12 @@ impl Survey {
         Ok(Survey {
             path: path.into(),
             ledgers: store.ledgers().into_iter().map(|ledger| (ledger.id, ledger)).collect(),
-            topics: catalogue.list::<TopicRecord>("").into_iter().map(|(name, record)| (record.id, name)).collect(),
+            topics: catalogue
+                .records()
+                .list::<TopicRecord>("")
+                .into_iter()
+                .map(|(name, record)| (record.id.0, name))
+                .collect(),
             segments: inspect::segments(&store),
             damage: store.damage(),
             lost: PositionSet::default(),
@@ -136,8 +143,9 @@ impl Survey {
     }
 
     pub fn entries_of_topic(&self, name: &TopicName) -> anyhow::Result<PositionSet> {
-        let record: TopicRecord = self.catalogue.get(name).with_context(|| format!("there is no topic {name}"))?;
-        Ok(self.entries_where(|ledger| ledger.owner == Holds::Messages.owner(record.id, 0)))
+        let record: TopicRecord =
+            self.catalogue.records().get(name).with_context(|| format!("there is no topic {name}"))?;
+        Ok(self.entries_where(|ledger| ledger.owner == LedgerKind::Messages.owner(record.id)))
     }
 
     pub fn entries_of_segments(&self) -> PositionSet {
@@ -153,7 +161,7 @@ impl Survey {
         entries: &PositionSet,
         limit: usize,
     ) -> Vec<(ledger::Position, Owner, Result<Bytes, String>)> {
-        let rows = self.store.rows_at(entries.iter().take(limit));
+        let rows = rows_at(&self.store, entries.iter().take(limit));
         let payloads =
             self.store.read(&rows).await.into_iter().map(|payload| payload.map_err(|error| error.to_string()));
         rows.iter()
@@ -176,11 +184,11 @@ impl Survey {
         }
         let (stats, mut inventory, mut topics) = (self.store.stats(), Inventory::of(&self.store), Vec::new());
         for (&id, name) in &self.topics {
-            topics.push(self.describe_topic(id, name, &mut inventory).await?);
+            topics.push(self.describe_topic(TopicId(id), name, &mut inventory).await?);
         }
         let ledgers = self.ledgers.values().map(|ledger| {
             json!({
-                "id": ledger.id, "holds": Holds::name_of(ledger.owner), "topic": self.topics.get(&ledger.owner.0[1]),
+                "id": ledger.id, "holds": LedgerKind::name_of(ledger.owner), "topic": self.topics.get(&ledger.owner.0[1]),
                 "firstEntry": ledger.live.min(), "lastEntry": ledger.live.max(), "liveEntries": ledger.size.entries, "liveBytes": ledger.size.bytes,
             })
         });
@@ -191,12 +199,13 @@ impl Survey {
         Ok(report)
     }
 
-    async fn describe_topic(&self, id: u64, name: &str, inventory: &mut Inventory) -> anyhow::Result<Value> {
-        let stored = inventory.claim(Holds::Messages.owner(id, 0));
+    async fn describe_topic(&self, id: TopicId, name: &str, inventory: &mut Inventory) -> anyhow::Result<Value> {
+        let stored = inventory.claim(LedgerKind::Messages.owner(id));
         let mut cursors = Vec::new();
-        for (name, record) in self.catalogue.list::<SubscriptionRecord>(SubscriptionRecord::key(id, "")) {
-            let owner = Holds::Cursor.owner(id, record.id);
-            let recovered = Journal::new(&self.store, owner).recover(&self.store, inventory.claim(owner)).await?;
+        for (name, record) in self.catalogue.records().list::<SubscriptionRecord>(subscription_key(id, "")) {
+            let owner = LedgerKind::owner_of_journal(id, JournalId::Cursor(record.id));
+            let recovered =
+                Journal::new(&self.store, owner, inventory.claim(owner)).read(&self.store).await?.up_to_damage();
             let cursor = decode_cursor_records(&record, &recovered.records).unwrap_or_default();
             let open = cursor.unacknowledged(&stored);
             let holes = cursor
@@ -206,13 +215,13 @@ impl Survey {
                 .unwrap_or_default();
             let (ledger, entry) = id_before(cursor.floor());
             cursors.push(json!({
-                "subscription": name, "markDelete": format!("{ledger}:{entry}"), "backlogEntries": open.len(), "backlogBytes": self.store.size_of(&open).bytes,
+                "subscription": name, "markDelete": format!("{ledger}:{entry}"), "backlogEntries": open.len(), "backlogBytes": size_of(&self.store, &open).bytes,
                 "holeEntries": holes.len(), "holes": ranges(&holes).take(HOLES_SHOWN).collect::<Vec<_>>(), "halfAcknowledgedBatches": cursor.batches().len(),
-                "readable": recovered.damage.is_none(),
+                "readable": !recovered.is_damaged,
             }));
         }
         let (size, ledgers) =
-            (self.store.size_of(&stored), stored.ledgers().map(|(ledger, _)| ledger).collect::<Vec<_>>());
+            (size_of(&self.store, &stored), stored.ledgers().map(|(ledger, _)| ledger).collect::<Vec<_>>());
         Ok(
             json!({ "name": name, "messages": size.weight, "entries": size.entries, "liveBytes": size.bytes, "ledgers": ledgers, "cursors": cursors }),
         )

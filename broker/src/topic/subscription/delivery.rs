@@ -1,353 +1,348 @@
-//! Sending entries to consumers. Who gets an entry is decided from its tags; only then is its
-//! payload needed, from the tail cache or from a read.
+//! One run of sending entries to consumers. Who gets an entry is decided from its tags; only then is
+//! its payload needed, from the tail cache or from a read.
 
 use bytes::Bytes;
-use cursor::{Position, PositionSet};
-use ledger::{ReadError, Row, Tags};
+use cursor::{Cursor, Position, PositionSet};
 
-use super::read_ahead::DUE_LEAD_MS;
+use super::consumer::Consumer;
+use super::dispatcher::Dispatcher;
+use super::read_ahead::{DUE_LEAD_MS, MISSED_DUE_ENTRIES};
 use super::routing::{Route, slot_of};
-use super::{Consumer, Dispatcher, Progress, Subscription};
-use crate::clock::Deadline;
-use crate::outbox::DELIVERY_BYTES_MAX;
-use crate::storage::{Entries, RowExt, tags};
-use crate::topic::content::Content;
-use crate::topic::{Chore, Purpose};
-use crate::wire::commands::{self, MessageId};
+use crate::model::ids::{LinkId, SubscriptionId};
+use crate::model::tags;
+use crate::model::time::{Deadline, Wall};
+use crate::topic::context::Row;
+use crate::topic::effect::{Delivery, Effect, Effects, ReadPurpose};
+use crate::topic::policy::dead_letter::DeadLettering;
+use crate::topic::policy::delay::{DueKey, Overtaken};
+use crate::topic::policy::ttl;
+use crate::topic::view::View;
 
 const ENTRIES_PER_ROUND: usize = 256;
-/// After this many rounds the topic's lock is given up, and delivery goes on at the next turn.
+/// A run ends after this much, and the topic gets to its other work before the next.
 const ROUNDS_MAX: usize = 4;
-const READ_RETRY_MS: u64 = 1000;
+const BYTES_MAX: usize = 1 << 20;
 
-/// What a delivery found that the subscription has to act on.
+/// Why a payload was not read.
+#[derive(Debug)]
+pub enum Unread {
+    /// It is damaged, or gone.
+    Lost,
+    /// Another attempt may succeed.
+    Unavailable(String),
+}
+
+/// What a run found that its subscription has to act on.
 #[derive(Default)]
-struct Outcome {
-    expired: PositionSet,
+pub struct Outcome {
+    pub expired: PositionSet,
     /// Entries that no consumer will ever want.
-    unwanted: PositionSet,
-    read: Vec<Row>,
-    purpose: Purpose,
-    messages: u64,
-    bytes: u64,
-    early: u64,
+    pub unwanted: PositionSet,
+    pub messages: u64,
+    pub bytes: usize,
+    /// Delayed messages that were sent before their time, as their subscription type asks.
+    pub early: u64,
 }
 
-impl Subscription {
-    pub(super) fn deliver(&mut self, content: &Content, chores: &mut Vec<Chore>, deadline: &mut Deadline) {
-        let Some(dispatcher) = &mut self.dispatcher else { return };
-        let again = dispatcher.fetch_returned(content);
-        let outcome = dispatcher.deliver(content, &mut self.progress, deadline);
-        let timeout = self.progress.letter_policy.as_ref().and_then(|policy| policy.ack_timeout_ms);
-        dispatcher
-            .consumers
-            .iter()
-            .for_each(|consumer| deadline.at_steady(content.now, consumer.timer.next_overdue(timeout)));
-        deadline.at_steady(content.now, self.progress.suspects.next_widening());
-        for (rows, purpose) in [(outcome.read, outcome.purpose), (again, Purpose::Redelivery)] {
-            chores.extend((!rows.is_empty()).then(|| Chore::Read { subscription: self.name.clone(), rows, purpose }));
-        }
-        if outcome.bytes > 0 {
-            self.counts.delivered.add(content.now, outcome.messages, outcome.bytes);
-            self.counts.last_delivered = content.now.wall;
-        }
-        if outcome.early > 0 && self.counts.early == 0 && self.is_durable() && self.is_ordered() {
-            tracing::warn!(subscription = ?self.name, "delayed messages go at once to Exclusive and Failover subscriptions; the policy allSubscriptionTypes holds them back");
-        }
-        self.counts.early += outcome.early;
-        if !outcome.expired.is_empty() {
-            self.expire(content, &self.cursor().unacknowledged(&content.whole_messages(&outcome.expired)));
-        }
-        self.acknowledge(content, &outcome.unwanted);
-    }
-
-    pub fn finish_reading(
-        &mut self,
-        content: &Content,
-        purpose: Purpose,
-        rows: &[Row],
-        payloads: Vec<Result<Bytes, ReadError>>,
-    ) {
-        let Some(dispatcher) = &mut self.dispatcher else { return };
-        let (mut read, mut damaged) = (Vec::with_capacity(rows.len()), PositionSet::default());
-        for (row, payload) in
-            rows.iter().zip(payloads).filter(|(row, _)| !self.progress.cursor.is_acknowledged(row.at()))
-        {
-            match payload {
-                Ok(payload) => read.push((row.at(), payload)),
-                Err(ReadError::Corrupt(_) | ReadError::Released) => _ = damaged.insert(row.at()),
-                Err(ReadError::Unavailable(error)) => {
-                    if std::mem::replace(&mut dispatcher.paused_until, content.now.steady + READ_RETRY_MS)
-                        <= content.now.steady
-                    {
-                        tracing::warn!(subscription = ?self.name, "{error}");
-                    }
-                }
-            }
-        }
-        dispatcher.read_ahead.finish(content, purpose, read);
-        if purpose == Purpose::Redelivery {
-            dispatcher.fetched(&rows.iter().map(RowExt::at).collect());
-        }
-        let damaged = (&damaged & &content.stored) - &dispatcher.held();
-        dispatcher.remove(content, &self.progress.cursor, &damaged, None);
-        dispatcher.unreadable |= &damaged;
-    }
-
-    /// Sends a message that is stored nowhere, if a consumer can take it now.
-    pub fn offer(&mut self, content: &Content, position: Position, tags: &Tags, entry: &Bytes) {
-        let Some(dispatcher) = &mut self.dispatcher else { return };
-        let gate = dispatcher.gate(content, &self.progress);
-        let Route::To(index) =
-            dispatcher.router.route(slot_of(tags), &dispatcher.consumers, &|consumer| gate.is_listening(consumer))
-        else {
-            return self.counts.dropped += tags[tags::MESSAGES];
-        };
-        let (consumer, messages) = (&mut dispatcher.consumers[index], tags[tags::MESSAGES].max(1));
-        consumer.link.peer.outbox.send_with(&message(content, consumer, position), entry);
-        consumer.permits -= messages as i64;
-        consumer.delivered.add(content.now, messages, entry.len() as u64);
-        self.counts.delivered.add(content.now, messages, entry.len() as u64);
-    }
+/// What became of an entry, or of a round.
+#[derive(PartialEq)]
+enum Progress {
+    GoOn,
+    /// Until something happens.
+    Stop,
+    /// Until the effects so far have been performed.
+    Pause,
 }
 
-fn message(content: &Content, consumer: &Consumer, position: Position) -> commands::Message {
-    let id = MessageId { partition: content.partition.map(|index| index as i32), ..position.into() };
-    commands::Message { consumer_id: consumer.link.id, id, epoch: consumer.epoch, ..commands::Message::default() }
+pub struct Run<'a> {
+    pub view: &'a View<'a>,
+    pub subscription: SubscriptionId,
+    pub is_durable: bool,
+    pub dispatcher: &'a mut Dispatcher,
+    pub cursor: &'a Cursor,
+    pub lettering: &'a mut DeadLettering,
+    pub overtaken: &'a mut Overtaken,
+    pub effects: &'a mut Effects,
+    pub outcome: Outcome,
 }
 
-impl Dispatcher {
-    fn deliver(&mut self, content: &Content, progress: &mut Progress, deadline: &mut Deadline) -> Outcome {
-        let (now, mut outcome) = (content.now, Outcome::default());
-        self.router.announce(&mut self.consumers);
-        self.read_ahead.drop_unused(content, deadline);
-        if self.paused_until > now.steady {
-            deadline.at_steady(now, self.paused_until);
-            return outcome;
+impl Run<'_> {
+    pub fn deliver(mut self, deadline: &mut Deadline) -> Outcome {
+        let (view, now) = (self.view, self.view.now);
+        let Dispatcher { queue, read_ahead, consumers, was_cut_short, .. } = &mut *self.dispatcher;
+        if !queue.returned.is_empty() && !read_ahead.read_returned(view, &queue.returned, self.effects) {
+            queue.ready |= &std::mem::take(&mut queue.returned);
+        }
+        read_ahead.drop_unused(view, deadline);
+        if !std::mem::take(was_cut_short) {
+            consumers.retry_restricted();
+        }
+        if self.dispatcher.paused_until > now.steady {
+            deadline.at_steady(now, self.dispatcher.paused_until);
+            return self.outcome;
         }
         // In order, nothing may pass a message that is to be tried again.
-        if self.kind.is_ordered() && !progress.failures.resting.is_empty() {
-            return outcome;
+        let is_held_up = self.dispatcher.kind.is_ordered() && !self.lettering.failures.backing_off().is_empty();
+        if is_held_up || self.dispatcher.waits_for_index {
+            return self.outcome;
         }
-        let (mut rounds, mut was_sent) = (0, None);
-        while self.round(content, progress, &mut outcome, &mut was_sent) {
-            rounds += 1;
-            if rounds == ROUNDS_MAX {
-                content.waker.wake_by_ref();
+
+        let (mut progress, mut wanted) = (Progress::GoOn, self.entries_wanted());
+        for _ in 0..ROUNDS_MAX {
+            let sent_before = self.outcome.bytes;
+            progress = self.round(wanted);
+            if progress != Progress::GoOn {
                 break;
             }
+            // A round that sent nothing is searching for something to send.
+            wanted = if self.outcome.bytes > sent_before { self.entries_wanted() } else { ENTRIES_PER_ROUND };
         }
-        self.due.fill(&content.schedule.times, now.wall + DUE_LEAD_MS);
-        deadline.at_wall(self.due.soonest_after((now.wall, Position::MAX)).next().map(|key| key.0));
-        if outcome.read.is_empty() && self.consumers.iter().any(|consumer| consumer.permits > 0) {
-            outcome.read = self.read_ahead.before_due(content, &self.due, deadline);
-            outcome.purpose = Purpose::Due;
+        self.dispatcher.was_cut_short = progress != Progress::Stop;
+
+        let Dispatcher { queue, read_ahead, consumers, .. } = &mut *self.dispatcher;
+        queue.due.fill(view.index, view.schedule.times(), now.wall + DUE_LEAD_MS);
+        deadline.at_wall(queue.due.soonest_after((now.wall, Position::MAX)).next().map(|(due, _)| due));
+        if !consumers.ready().is_empty() {
+            read_ahead.read_before_due(view, &queue.due, self.effects, deadline);
         }
-        if outcome.read.is_empty() {
-            (outcome.read, outcome.purpose) = (self.read_ahead.continue_stream(content, &self.ready), Purpose::Backlog);
-        }
-        outcome
+        read_ahead.continue_stream(view, &queue.ready, self.effects);
+        self.outcome
     }
 
-    /// The next entries to deliver: those that are due, then those that are ready.
-    fn upcoming(&self, wall: u64) -> impl Iterator<Item = Position> {
-        // In order, a due entry must not pass a ready one: acknowledging it would cover that one.
-        let first_ready = self.ready.first().filter(|_| self.kind.is_ordered()).unwrap_or(Position::MAX);
-        let due = move || self.due.soonest().take_while(move |key| key.0 <= wall).map(|key| key.1);
-        let held_back = due().take(ENTRIES_PER_ROUND).find(|&position| position > first_ready).unwrap_or(Position::MAX);
-        due()
-            .take_while(move |&position| position < first_ready)
-            .chain(self.ready.iter().take_while(move |&position| position < held_back))
+    /// A guess at how many entries the consumers can take, since looking up more would be wasted.
+    fn entries_wanted(&self) -> usize {
+        let (consumers, (messages, bytes)) = (&self.dispatcher.consumers, self.dispatcher.last_sent);
+        let permits = consumers.ready().first().map_or(0, |&(_, link)| consumers.get(link).permits as usize);
+        let by_permits = (permits / messages as usize + 1).saturating_mul(consumers.ready().len().max(1));
+        by_permits.min(BYTES_MAX / bytes + 1).min(ENTRIES_PER_ROUND)
     }
 
-    /// Handles some entries, and returns whether another round may get further.
-    fn round(
-        &mut self,
-        content: &Content,
-        progress: &mut Progress,
-        outcome: &mut Outcome,
-        was_sent: &mut Option<bool>,
-    ) -> bool {
-        let (gate, mut room, (messages, bytes)) = (self.gate(content, progress), 0, self.last_sent);
-        for consumer in self.consumers.iter_mut().filter(|consumer| consumer.permits > 0) {
-            let continues = !content.later_chunks.is_empty() && gate.is_listening(consumer);
-            if continues || gate.admits(consumer, None, false) {
-                room += (consumer.permits as usize / messages as usize).min(DELIVERY_BYTES_MAX / bytes) + 1;
-                if *was_sent != Some(false) {
-                    let unparked: PositionSet = consumer.parked.iter().take(ENTRIES_PER_ROUND).collect();
-                    consumer.parked -= &unparked;
-                    self.ready |= &unparked;
-                    let keys: Vec<_> = consumer.parked_due.soonest().take(ENTRIES_PER_ROUND).collect();
-                    consumer.parked_due.remove(&keys.iter().map(|key| key.1).collect());
-                    consumer.parked_due.fill(&content.schedule.times, 0);
-                    keys.into_iter().for_each(|key| self.due.insert(key));
+    /// Whether anyone can take an entry other than the rest of a chunked message.
+    fn has_taker(&self) -> bool {
+        let consumers = &self.dispatcher.consumers;
+        let outstanding = || consumers.held_messages() + self.lettering.failures.backing_off().len();
+        let is_anyone_ready = match self.dispatcher.router.active() {
+            Some(active) => consumers.get(active).is_listed_as_ready,
+            None => !consumers.ready().is_empty(),
+        };
+        is_anyone_ready && consumers.limits().per_subscription.is_none_or(|most| outstanding() < most)
+    }
+
+    fn round(&mut self, wanted: usize) -> Progress {
+        let view = self.view;
+        if !(self.has_taker() || self.dispatcher.consumers.may_want_chunks()) {
+            return Progress::Stop;
+        }
+        let Dispatcher { queue, consumers, kind, .. } = &mut *self.dispatcher;
+        let (unparked, unparked_due) = consumers.unpark_some(view, ENTRIES_PER_ROUND);
+        let wanted = wanted.max(unparked.len() as usize + unparked_due.len());
+        queue.ready |= &unparked;
+        for key in unparked_due {
+            queue.due.insert(key);
+        }
+        queue.due.fill(view.index, view.schedule.times(), Wall(0));
+        let positions = queue.upcoming(view.now.wall, kind.is_ordered(), wanted);
+        let (Some(&first), Some(&last)) = (positions.first(), positions.last()) else { return Progress::Stop };
+        if let Some(position) = [first, last].into_iter().find(|&position| !view.index.is_loaded(position)) {
+            self.dispatcher.waits_for_index = true;
+            self.effects.push(Effect::LoadIndex { subscription: self.subscription, position });
+            return Progress::Stop;
+        }
+
+        let rows = view.index.rows_to_deliver(&positions);
+        let (mut handled, mut not_due, sent_before) = (PositionSet::default(), Vec::new(), self.outcome.bytes);
+        let mut progress = if rows.is_empty() { Progress::Stop } else { Progress::GoOn };
+        for (row, cached) in rows {
+            let due = view.schedule.times().due(&row);
+            if self.dispatcher.queue.holds_back && due > view.now.wall {
+                not_due.push((due, row.position));
+            } else {
+                progress = self.place(&row, due, cached);
+                if progress != Progress::GoOn {
+                    break;
                 }
             }
+            handled.insert(row.position);
         }
-        if room == 0 {
-            return false;
+        let queue = &mut self.dispatcher.queue;
+        queue.ready -= &handled;
+        queue.due.remove(&handled);
+        for key in not_due {
+            queue.due.insert(key);
         }
-        let wanted = if *was_sent == Some(false) { usize::MAX } else { room };
-        self.due.fill(&content.schedule.times, 0);
-        let positions: Vec<Position> = self.upcoming(content.now.wall).take(wanted.min(ENTRIES_PER_ROUND)).collect();
-        if positions.is_empty() {
-            return false;
+        if self.outcome.bytes > sent_before && !view.chunks().is_empty() && !queue.blocked.is_empty() {
+            queue.unblock_all(view);
+            return Progress::Pause;
         }
-        let rows = content.rows_at(positions.iter().copied());
-        let (mut handled, sent_before) = (PositionSet::default(), outcome.bytes);
-        let mut not_due = Vec::new();
-        let mut stopped = rows.is_empty();
-        for (row, cached) in rows.iter().zip(content.store().cached(&rows)) {
-            let (position, due) = (row.at(), content.schedule.times.due(row));
-            if self.delays && due > content.now.wall {
-                not_due.push((due, position));
-            } else if progress.durable && content.is_expired(row) {
-                outcome.expired.insert(position);
-            } else if self.delays && due > 0 && self.is_overtaken(progress, position) {
-                progress.overtaken.insert(position);
-            } else if !self.place(content, progress, row, cached, outcome) {
-                stopped = true;
-                break;
+        progress
+    }
+
+    /// Sends an entry whose time has come, or sets it aside.
+    fn place(&mut self, row: &Row, due: Wall, cached: Option<Bytes>) -> Progress {
+        let (position, dispatcher) = (row.position, &*self.dispatcher);
+        if self.is_durable && ttl::is_expired(self.view, row) {
+            self.outcome.expired.insert(position);
+            return Progress::GoOn;
+        }
+        let is_ordered = dispatcher.kind.is_ordered();
+        let due_key = (due > Wall(0) && dispatcher.queue.due.members().contains(position)).then_some((due, position));
+        let is_delayed_in_order = is_ordered && dispatcher.queue.holds_back && due > Wall(0);
+        if is_delayed_in_order && self.overtaken.would_be_dropped(position, due_key.is_some(), dispatcher.highest_sent)
+        {
+            self.overtaken.entries.insert(position);
+            return Progress::GoOn;
+        }
+        let must_be_alone = is_ordered && self.lettering.is_last_attempt(position);
+        let is_later_chunk = tags::is_later_chunk(&row.tags);
+        loop {
+            let route =
+                if is_later_chunk { self.route_later_chunk(position) } else { self.route(row, due_key, must_be_alone) };
+            match route {
+                Route::Wait => return Progress::Stop,
+                Route::Unwanted => _ = self.outcome.unwanted.insert(position),
+                Route::Blocked => _ = self.dispatcher.queue.blocked.insert(position),
+                Route::Behind(link) => {
+                    let (due_key, consumer) =
+                        (due_key.filter(|_| !is_later_chunk), self.dispatcher.consumers.get(link));
+                    let is_in_line = consumer.is_listening() && !consumer.is_next(position, due_key);
+                    self.dispatcher.consumers.park(link, position, due_key, is_in_line);
+                }
+                Route::To(link) => match self.view.host.room(link) {
+                    0 => {
+                        self.dispatcher.consumers.change(link, |consumer| consumer.is_stalled = true);
+                        self.effects.push(Effect::AwaitRoom(link));
+                        continue;
+                    }
+                    // What this run has sent is not in any connection's count yet.
+                    room if self.outcome.bytes >= room.min(BYTES_MAX) => return Progress::Pause,
+                    _ => return self.send_if_read(link, row, cached, due_key, must_be_alone),
+                },
             }
-            handled.insert(position);
+            return Progress::GoOn;
         }
-        self.ready -= &handled;
-        self.due.remove(&handled);
-        not_due.into_iter().for_each(|key| self.due.insert(key));
-        if let Some(missed) = self.missed.take() {
-            let is_due = self.due.members().contains(missed);
-            let upcoming: Vec<Position> =
-                if is_due { self.upcoming(content.now.wall).take(8 * ENTRIES_PER_ROUND).collect() } else { Vec::new() };
-            let rows = self.read_ahead.after_miss(
-                content,
-                missed,
-                upcoming.into_iter().chain(self.ready.iter_from(missed).take_while(|_| !is_due)),
-                is_due,
-            );
-            (outcome.read, outcome.purpose) = (rows, if is_due { Purpose::Due } else { Purpose::Backlog });
-        }
-        if !content.later_chunks.is_empty() && outcome.bytes > sent_before {
-            self.unblock(content);
-        }
-        *was_sent = Some(outcome.bytes > sent_before);
-        !stopped
     }
 
-    /// A client that acknowledges cumulatively drops whatever is below its last acknowledgement,
-    /// which may be of anything that it has been sent.
-    fn is_overtaken(&self, progress: &Progress, position: Position) -> bool {
-        let is_cumulative = self.kind.is_ordered() && progress.overtaken_below > Position::MIN;
-        let is_first_delivery = self.due.members().contains(position);
-        is_cumulative && (position < progress.overtaken_below || is_first_delivery && position < self.highest_sent)
+    fn route(&mut self, row: &Row, due_key: Option<DueKey>, must_be_alone: bool) -> Route {
+        let (position, chunks) = (row.position, self.view.chunks());
+        let mut route = Route::Wait;
+        if self.has_taker() {
+            let suspects = &self.lettering.suspects;
+            let can_take = |consumer: &Consumer| {
+                (!must_be_alone || consumer.held.is_empty())
+                    && consumer.is_next(position, due_key)
+                    && suspects.allow(Some(position), &consumer.held, || chunks.count_once(&consumer.held))
+            };
+            route = self.dispatcher.router.route(position, slot_of(&row.tags), &self.dispatcher.consumers, &can_take);
+        }
+        // Chunks of a message already begun may lie behind this entry, and must get through.
+        if route == Route::Wait && self.is_within_chunks(position) { Route::Blocked } else { route }
     }
 
-    /// Sends an entry or sets it aside. Returns `false` if it, and all after it, must wait.
-    fn place(
+    /// Whether a listening consumer holds the start of a chunked message that goes on after `position`.
+    fn is_within_chunks(&self, position: Position) -> bool {
+        let (chunks, Dispatcher { kind, queue, consumers, .. }) = (self.view.chunks(), &*self.dispatcher);
+        if kind.is_ordered() || !consumers.may_want_chunks() {
+            return false;
+        }
+        let next = chunks.later().iter_from(position).find(|&chunk| queue.ready.contains(chunk));
+        let holder = next.and_then(|next| consumers.holder_of_first_chunk(chunks.first(next)?));
+        holder.is_some_and(Consumer::is_listening)
+    }
+
+    /// A chunk goes where the first chunk of its message went, and nowhere if that one is gone.
+    fn route_later_chunk(&self, position: Position) -> Route {
+        let (chunks, outcome) = (self.view.chunks(), &self.outcome);
+        let is_gone = |first| {
+            self.cursor.is_acknowledged(first) || outcome.expired.contains(first) || outcome.unwanted.contains(first)
+        };
+        let Some(first) = chunks.first(position).filter(|&first| !is_gone(first)) else { return Route::Unwanted };
+        let Some(holder) = self.dispatcher.consumers.holder_of_first_chunk(first) else { return Route::Blocked };
+        let unreadable = &self.dispatcher.queue.unreadable;
+        let is_done =
+            |chunk| holder.held.contains(chunk) || self.cursor.is_acknowledged(chunk) || unreadable.contains(chunk);
+        let is_next = chunks.previous(position).is_none_or(is_done);
+        match holder.link() {
+            link if holder.is_listening() && is_next => Route::To(link),
+            _ if self.dispatcher.kind.is_ordered() => Route::Wait,
+            link => Route::Behind(link),
+        }
+    }
+
+    fn send_if_read(
         &mut self,
-        content: &Content,
-        progress: &mut Progress,
+        link: LinkId,
         row: &Row,
         cached: Option<Bytes>,
-        outcome: &mut Outcome,
-    ) -> bool {
-        let (position, failure) = (row.at(), progress.failures.get(row.at()));
-        let is_last_attempt = failure
-            .zip(progress.letter_policy.as_ref())
-            .is_some_and(|(failure, policy)| failure.count >= policy.max_redeliver_count);
-        let (gate, alone) = (self.gate(content, progress), is_last_attempt && self.kind.is_ordered());
-        let due_key = self.due.members().contains(position).then(|| (content.schedule.times.due(row), position));
-        let route = if tags::is_later_chunk(&row.tags) {
-            self.route_later_chunk(content, row, &gate, |first| {
-                outcome.expired.contains(first) || outcome.unwanted.contains(first)
-            })
-        } else {
-            let is_next = |consumer: &Consumer| match due_key {
-                Some(key) => consumer.parked_due.soonest().next().is_none_or(|parked| key < parked),
-                None => consumer.parked.first().is_none_or(|parked| position < parked),
-            };
-            let admits = |consumer: &Consumer| gate.admits(consumer, Some(position), alone) && is_next(consumer);
-            match self.router.route(slot_of(&row.tags), &self.consumers, &admits) {
-                // Chunks of a message already begun may lie behind this entry, and must get through.
-                Route::Wait if self.is_within_chunks(content, position, &gate) => Route::Blocked,
-                route => route,
-            }
-        };
-        match route {
-            Route::Wait => return false,
-            Route::Unwanted => _ = outcome.unwanted.insert(position),
-            Route::Blocked => _ = self.blocked.insert(position),
-            Route::Behind(index) => match due_key.filter(|_| !tags::is_later_chunk(&row.tags)) {
-                Some(key) => self.consumers[index].parked_due.insert(key),
-                None => _ = self.consumers[index].parked.insert(position),
-            },
-            Route::To(index) => {
-                let Some(entry) = self.read_ahead.take(content, position).or(cached) else {
-                    self.missed = Some(position);
-                    return false;
-                };
-                self.send(content, progress, index, row, &entry, outcome);
-                if due_key.is_some() && position < self.highest_sent && self.kind.is_ordered() {
-                    self.sent_late.insert(position);
-                }
-                self.highest_sent = self.highest_sent.max(position);
-                if alone {
-                    self.consumers[index].alone.get_or_insert(position);
-                }
-            }
+        due_key: Option<DueKey>,
+        is_alone: bool,
+    ) -> Progress {
+        let (view, position, dispatcher) = (self.view, row.position, &mut *self.dispatcher);
+        if let Some(payload) = dispatcher.read_ahead.take(view, position).or(cached) {
+            self.send(link, row, payload, due_key.is_some(), is_alone);
+            return Progress::GoOn;
         }
-        true
+        let Dispatcher { queue, read_ahead, kind, .. } = dispatcher;
+        if due_key.is_some() {
+            let upcoming = queue.upcoming(view.now.wall, kind.is_ordered(), MISSED_DUE_ENTRIES);
+            let unsent = upcoming.into_iter().skip_while(|&other| other != position);
+            read_ahead.read_missed(view, position, unsent, ReadPurpose::Due, self.effects);
+        } else {
+            read_ahead.read_missed(view, position, queue.ready.iter_from(position), ReadPurpose::Backlog, self.effects);
+        }
+        Progress::Stop
     }
 
-    fn send(
-        &mut self,
-        content: &Content,
-        progress: &mut Progress,
-        index: usize,
-        row: &Row,
-        entry: &Bytes,
-        outcome: &mut Outcome,
-    ) {
-        let (consumer, position, now) = (&mut self.consumers[index], row.at(), content.now);
-        let mut open = progress.cursor.batches().get(&position).cloned();
+    fn send(&mut self, link: LinkId, row: &Row, payload: Bytes, was_held_back: bool, is_alone: bool) {
+        let (view, position, dispatcher) = (self.view, row.position, &mut *self.dispatcher);
+        let (consumer, now, is_ordered) = (dispatcher.consumers.get(link), view.now, dispatcher.kind.is_ordered());
+        let mut open = self.cursor.batches().get(&position).cloned();
         let unacknowledged = open.as_ref().map_or(row.tags[tags::MESSAGES], |open| open.remaining().into());
-        if let Some(kept) = content.compaction.kept_in_batch(position).filter(|_| consumer.reads_compacted) {
+        if let Some(kept) = view.compaction.kept_in_batch(position).filter(|_| consumer.info.reads_compacted) {
             open.get_or_insert_with(|| kept.clone()).intersect(kept);
         }
-        let messages = open.as_ref().map_or(row.messages(), |open| open.remaining());
+        let (messages, bytes) = (open.as_ref().map_or(row.messages(), |open| open.remaining()), payload.len());
         if messages == 0 {
-            outcome.unwanted.insert(position);
+            self.outcome.unwanted.insert(position);
             return;
         }
-        let failure = progress.failures.get(position);
+
+        let (failure, due) = (self.lettering.failures.get(position), view.schedule.times().due(row));
         // On Exclusive and Failover Pulsar counts nothing, so a client's own dead-letter policy never
         // acts there. Shown a count, that client would hide the message and ask for it for ever.
-        let shows_count = !self.kind.is_ordered() || progress.letter_policy.is_some();
-        let command = commands::Message {
+        let shows_count = !is_ordered || self.lettering.policy().is_some();
+        let is_on_time = (consumer.since..=now.wall).contains(&due) && failure.is_none();
+        self.effects.push(Effect::Deliver(Delivery {
+            consumer: link,
+            position,
+            payload,
             redelivery_count: failure.filter(|_| shows_count).map(|failure| failure.count),
-            ack_set: open.map(|open| open.words().to_vec()).unwrap_or_default(),
-            ..message(content, consumer, position)
-        };
-        consumer.link.peer.outbox.send_with(&command, entry);
-        let is_free =
-            consumer.free_entry.take() == Some(position) && row.tags[tags::BATCH] == 0 && consumer.permits == 1;
-        consumer.permits -= if is_free { 0 } else { i64::from(messages) };
-        consumer.held.insert(position);
-        consumer.last_delivered = now.wall;
-        consumer.held_messages += unacknowledged;
-        consumer.delivered.add(now, messages.into(), entry.len() as u64);
-        if progress.letter_policy.as_ref().is_some_and(|policy| policy.ack_timeout_ms.is_some()) {
-            consumer.timer.sent(position, now);
-        }
-        progress.suspects.sent(now);
-        self.last_sent = (messages, entry.len().max(1));
-        (outcome.messages, outcome.bytes) =
-            (outcome.messages + u64::from(messages), outcome.bytes + entry.len() as u64);
-        match content.schedule.times.due(row) {
-            due if due > now.wall => outcome.early += u64::from(messages),
-            due if due >= consumer.since && failure.is_none() => {
-                content.services.lateness.record((now.wall - due) * 1000)
+            open,
+            epoch: consumer.info.epoch,
+            lateness_ms: is_on_time.then(|| now.wall.since(due)),
+        }));
+
+        dispatcher.consumers.hand_over(view, link, position, unacknowledged, |consumer| {
+            let is_first = consumer.free_entry.take() == Some(position);
+            if !(is_first && row.tags[tags::BATCH] == 0 && consumer.permits == 1) {
+                consumer.permits -= i64::from(messages);
             }
-            _ => {}
+            if is_alone {
+                consumer.alone.get_or_insert(position);
+            }
+            consumer.last_delivered = now.wall;
+            consumer.delivered.add(now, messages.into(), bytes as u64);
+        });
+        dispatcher.router.sent(position, slot_of(&row.tags), link);
+        if was_held_back && is_ordered && position < dispatcher.highest_sent {
+            dispatcher.sent_late.insert(position);
+        }
+        dispatcher.highest_sent = dispatcher.highest_sent.max(position);
+        dispatcher.last_sent = (messages, bytes.max(1));
+        self.lettering.suspects.sent(now);
+        self.outcome.messages += u64::from(messages);
+        self.outcome.bytes += bytes;
+        if due > now.wall {
+            self.outcome.early += u64::from(messages);
         }
     }
 }

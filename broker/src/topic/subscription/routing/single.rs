@@ -1,61 +1,77 @@
 //! Exclusive and Failover: one active consumer gets everything.
 
-use cursor::PositionSet;
+use cursor::Position;
 
-use super::{Route, Router};
-use crate::topic::content::Content;
-use crate::topic::subscription::Consumer;
-use crate::wire::commands::ActiveConsumerChange;
+use super::router::{Regrouping, Route, Router};
+use crate::model::ids::LinkId;
+use crate::topic::effect::{Effect, Effects, Signal};
+use crate::topic::subscription::consumer::Consumer;
+use crate::topic::subscription::consumers::Consumers;
 
-pub(super) struct Single {
-    active: usize,
+pub struct Single {
+    active: Option<LinkId>,
+    /// Whether consumers are told of their role.
     announces: bool,
+    partition: Option<u32>,
 }
 
 impl Single {
-    pub fn new(announces: bool) -> Single {
-        Single { active: 0, announces }
+    pub fn new(announces: bool, partition: Option<u32>) -> Single {
+        Single { active: None, announces, partition }
     }
-}
 
-impl Router for Single {
-    fn route(&mut self, slot: u16, consumers: &[Consumer], can_take: &dyn Fn(&Consumer) -> bool) -> Route {
-        match &consumers[self.active] {
-            consumer if !consumer.claims(slot) => Route::Unwanted,
-            consumer if can_take(consumer) => Route::To(self.active),
-            _ => Route::Wait,
+    fn announce(&self, link: LinkId, effects: &mut Effects) {
+        if self.announces {
+            effects.push(Effect::Signal(link, Signal::IsActive(self.active == Some(link))));
         }
     }
 
     /// Among those of the best priority: partitions are dealt out in order of name, and any other
     /// topic stays with whoever came first.
-    fn regroup(&mut self, content: &Content, consumers: &[Consumer]) -> PositionSet {
-        let best = consumers.iter().map(|consumer| consumer.priority).min();
-        let mut eligible: Vec<usize> =
-            (0..consumers.len()).filter(|&index| Some(consumers[index].priority) == best).collect();
-        if content.partition.is_some() {
-            eligible.sort_by_key(|&index| &consumers[index].name);
-        }
-        self.active = eligible[content.partition.unwrap_or(0) as usize % eligible.len()];
-        let mut taken_away = PositionSet::default();
-        consumers
-            .iter()
-            .enumerate()
-            .filter(|&(index, _)| index != self.active)
-            .for_each(|(_, consumer)| taken_away |= &consumer.held);
-        taken_away
+    fn choose(&self, consumers: &Consumers) -> LinkId {
+        let best = consumers.iter().map(|consumer| consumer.info.priority).min();
+        let mut eligible: Vec<_> = consumers.iter().filter(|consumer| Some(consumer.info.priority) == best).collect();
+        let Some(partition) = self.partition else { return eligible[0].link() };
+        let rank = partition as usize % eligible.len();
+        eligible.select_nth_unstable_by_key(rank, |consumer| (&consumer.info.name, consumer.link())).1.link()
     }
 
-    fn announce(&self, consumers: &mut [Consumer]) {
-        for (index, consumer) in consumers.iter_mut().enumerate().filter(|_| self.announces) {
-            let active = index == self.active;
-            if consumer.told_active.replace(active) != Some(active) {
-                consumer.link.peer.outbox.send(&ActiveConsumerChange { consumer_id: consumer.link.id, active });
-            }
+    fn elect(&mut self, consumers: &Consumers, effects: &mut Effects) -> Regrouping {
+        let chosen = self.choose(consumers);
+        let before = self.active.replace(chosen);
+        if before == Some(chosen) {
+            return Regrouping::default();
+        }
+        for link in before.into_iter().chain([chosen]) {
+            self.announce(link, effects);
+        }
+        Regrouping { deposed: before, ..Regrouping::default() }
+    }
+}
+
+impl Router for Single {
+    fn route(&mut self, _: Position, slot: u16, consumers: &Consumers, can_take: &dyn Fn(&Consumer) -> bool) -> Route {
+        match self.active.map(|link| consumers.get(link)) {
+            Some(active) if !active.claims(slot) => Route::Unwanted,
+            Some(active) if active.is_listed_as_ready && can_take(active) => Route::To(active.link()),
+            _ => Route::Wait,
         }
     }
 
-    fn active(&self) -> Option<usize> {
-        Some(self.active)
+    fn joined(&mut self, consumers: &Consumers, consumer: &Consumer, effects: &mut Effects) -> Regrouping {
+        let regrouping = self.elect(consumers, effects);
+        if self.active != Some(consumer.link()) {
+            self.announce(consumer.link(), effects);
+        }
+        regrouping
+    }
+
+    fn left(&mut self, consumers: &Consumers, consumer: &Consumer, effects: &mut Effects) -> Regrouping {
+        self.active.take_if(|active| *active == consumer.link());
+        self.elect(consumers, effects)
+    }
+
+    fn active(&self) -> Option<LinkId> {
+        self.active
     }
 }

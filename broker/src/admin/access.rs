@@ -1,0 +1,93 @@
+//! Who may call what. Unless a route is opened to more here, only admins may. The few handlers that
+//! take no [`Call`] have no data to give, and are open to every authenticated role.
+
+use axum::http::{HeaderMap, Method, header};
+
+use super::App;
+use super::request::Call;
+use crate::model::records::Action;
+use crate::model::refusal::{Refusal, Result};
+use crate::node::ANY_ACTION;
+use crate::node::auth::Identity;
+
+pub fn identify(app: &App, headers: &HeaderMap, certified: Option<&str>) -> Result<Identity> {
+    app.site.authenticator.check_not_proxied(headers.contains_key("x-original-principal"))?;
+    let token = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    app.site.authenticator.identify(token, certified, app.node.services.clock.now().wall.0)
+}
+
+/// `route` is the pattern that matched, so no name that a user chose is in it.
+pub fn authorize(call: &Call, method: &Method, route: &str) -> Result<()> {
+    let (permissions, who, reads) = (&call.node.permissions, &call.identity, method == Method::GET);
+    if call.text("namespace").is_empty() {
+        let is_own_tenant = reads && permissions.is_admin(who, call.text("tenant"));
+        let refusal = || Refusal::forbidden(format!("the role {:?} is not a superuser", who.role));
+        return if who.is_superuser || is_own_tenant { Ok(()) } else { Err(refusal()) };
+    }
+    needs(method, route).iter().try_for_each(|actions| permissions.authorize(who, &call.namespace_name()?, actions))
+}
+
+/// The grants that open a route within a namespace, as in Pulsar. The role needs one action of each list.
+fn needs(method: &Method, route: &str) -> &'static [&'static [Action]] {
+    const ADMIN: &[&[Action]] = &[&[]];
+    const EITHER: &[&[Action]] = &[ANY_ACTION];
+    const CONSUME: &[&[Action]] = &[&[Action::Consume]];
+    const PRODUCE: &[&[Action]] = &[&[Action::Produce]];
+
+    let rest = route.split_once("{topic}").or_else(|| route.split_once("{namespace}")).map_or("", |(_, rest)| rest);
+    let (first, reads) = (rest.split('/').nth(1).unwrap_or_default(), method == Method::GET);
+    if route.starts_with("/ebbline/") {
+        return match rest.split_once("/dead-letters") {
+            Some((_, "/replay")) => &[&[Action::Consume], &[Action::Produce]],
+            Some(_) => CONSUME,
+            None => ADMIN,
+        };
+    }
+    if route.starts_with("/admin/v2/schemas/") {
+        return match first {
+            _ if reads => EITHER,
+            "version" => EITHER,
+            "schema" if method == Method::POST => PRODUCE,
+            _ => ADMIN,
+        };
+    }
+    if route.starts_with("/admin/v2/namespaces/") {
+        return match first {
+            "topics" => EITHER,
+            "clearBacklog" | "unsubscribe" => CONSUME,
+            _ => ADMIN,
+        };
+    }
+    match first {
+        "subscription" | "subscriptions" | "all_subscription" => CONSUME,
+        "ledger" | "examinemessage" | "messageid" | "lastMessageId" => CONSUME,
+        // The first of these is a lookup, or the list of topics.
+        "" | "partitioned" | "partitions" | "properties" if reads => EITHER,
+        "stats" | "internalStats" | "partitioned-stats" | "partitioned-internalStats" => EITHER,
+        _ => ADMIN,
+    }
+}
+
+/// A browser says which page is asking. A page can also point its own name at the loopback
+/// address, so there a browser must have asked for that address by a name that no page can own.
+pub fn check_origin(app: &App, headers: &HeaderMap) -> Result<()> {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = text("host").unwrap_or_default();
+    let is_foreign = text("origin").is_some_and(|origin| origin.split_once("://").is_none_or(|(_, page)| page != host));
+    let is_browser = text("origin").is_some() || text("user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
+    let name = host_name(headers);
+    let is_address = name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
+    let is_own_name = name == "localhost" || is_address || app.site.host.as_deref() == Some(&name);
+    let is_embedded = text("sec-fetch-site") == Some("cross-site") && text("sec-fetch-dest") != Some("document");
+    if is_foreign || is_embedded || (app.site.is_loopback && is_browser && !is_own_name) {
+        return Err(Refusal::forbidden("requests from a web page on another origin are refused"));
+    }
+    Ok(())
+}
+
+/// The host that the client asked for, without its port.
+pub fn host_name(headers: &HeaderMap) -> String {
+    let authority =
+        headers.get(header::HOST).and_then(|host| axum::http::uri::Authority::try_from(host.as_bytes()).ok());
+    authority.map_or("localhost".into(), |authority| authority.host().into())
+}

@@ -1,0 +1,130 @@
+//! Single entries and message ids: peeking, examining and finding by time.
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use cursor::Position;
+
+use percent_encoding::{CONTROLS, percent_encode};
+use serde_json::json;
+
+use super::request::{Call, Reply, json};
+use super::{Routes, TOPIC};
+use crate::model::ids::MessageRef;
+use crate::model::refusal::Refusal;
+use crate::model::time::Wall;
+use crate::shard::operations::{self, Start};
+use crate::wire::message::Entry;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .route(&format!("{TOPIC}/subscription/{{subscription}}/position/{{position}}"), get(peek))
+        .route(&format!("{TOPIC}/ledger/{{ledger}}/entry/{{entry}}"), get(by_id))
+        .route(&format!("{TOPIC}/examinemessage"), get(examine))
+        .route(&format!("{TOPIC}/lastMessageId"), get(last_id))
+        .route(&format!("{TOPIC}/messageid/{{time}}"), get(by_time))
+}
+
+fn not_found() -> Refusal {
+    Refusal::not_found("Message not found")
+}
+
+fn id(call: &Call, id: Option<MessageRef>) -> Reply {
+    let (ledger, entry) =
+        id.map_or((-1, -1), |MessageRef(position, _)| (position.ledger as i64, i64::from(position.entry)));
+    let partition = call.topic_name()?.partition_index().map_or(-1, i64::from);
+    let mut reply = json!({ "ledgerId": ledger, "entryId": entry, "partitionIndex": partition });
+    if let Some(MessageRef(_, Some(index))) = id {
+        reply["batchIndex"] = index.into();
+    }
+    json(reply)
+}
+
+async fn last_id(call: Call) -> Reply {
+    id(&call, call.topic()?.inspect(|topic| topic.last_message(0, false)).await)
+}
+
+async fn by_time(call: Call) -> Reply {
+    let (start, topic) = (Start::PublishedAt(Wall(call.part("time")?)), call.topic()?);
+    let position = operations::find(&topic, start).await;
+    let found = topic.inspect(|topic| topic.first_from(position)).await.ok_or_else(not_found)?;
+    id(&call, Some(MessageRef(found, None)))
+}
+
+async fn peek(call: Call) -> Reply {
+    let nth = call.part::<u64>("position")?.checked_sub(1).ok_or_else(|| Refusal::invalid("positions count from 1"))?;
+    let (topic, subscription) = (call.topic()?, call.subscription()?);
+    topic.sweep(None).await;
+    let (position, open) = topic.inspect(|topic| topic.peek(subscription, nth)).await?.ok_or_else(not_found)?;
+    let open = open.map(|open| [("x-ebbline-ack-set", json!(open.words()).to_string())]);
+    Ok((open, raw(&call, position).await?).into_response())
+}
+
+async fn by_id(call: Call) -> Reply {
+    let position = Position::new(call.part("ledger")?, call.part("entry")?);
+    if !call.topic()?.inspect(|topic| topic.stored().contains(position)).await {
+        return Err(not_found());
+    }
+    raw(&call, position).await
+}
+
+async fn examine(call: Call) -> Reply {
+    let from_end = call.query::<String>("initialPosition")?.is_none_or(|position| position != "earliest");
+    let nth = call.query::<u64>("messagePosition")?.unwrap_or(1).max(1) - 1;
+    let found = call.topic()?.inspect(|topic| topic.nth_entry(nth, from_end)).await;
+    raw(&call, found.ok_or_else(|| Refusal::precondition("Could not examine messages: the topic has too few"))?).await
+}
+
+/// JSON in plain ASCII, which is all that a header can carry.
+fn ascii_json(value: &serde_json::Value) -> String {
+    let escape = |c: char| {
+        if (' '..='~').contains(&c) {
+            c.into()
+        } else {
+            c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect::<String>()
+        }
+    };
+    value.to_string().chars().map(escape).collect()
+}
+
+/// The payload as the body, uncompressed where possible, and the metadata in headers.
+async fn raw(call: &Call, position: Position) -> Reply {
+    // Copied, so that a client that does not take its answer keeps no memory from consumers.
+    let stored = Bytes::copy_from_slice(&call.node.services.read_one(position).await?);
+    let entry = Entry::parse(stored).map_err(Refusal::storage)?;
+    let timestamp = |ms: u64| Wall(ms).to_string();
+    let (metadata, body) = (&entry.metadata, entry.unpacked().unwrap_or_else(|| entry.payload.clone()));
+    let text = |bytes: &[u8]| percent_encode(bytes, CONTROLS).to_string();
+    let fields = [
+        ("message-id", Some(position.to_string())),
+        ("publish-time", Some(timestamp(metadata.publish_time))),
+        ("event-time", metadata.event_time.filter(|&time| time > 0).map(timestamp)),
+        ("deliver-at-time", metadata.deliver_at.map(|time| timestamp(time.max(0) as u64))),
+        ("producer-name", Some(text(&metadata.producer_name))),
+        ("sequence-id", Some((metadata.sequence_id as i64).to_string())),
+        ("partition-key", metadata.key.as_deref().map(text)),
+        ("partition-key-b64-encoded", metadata.key_is_base64.map(|is| is.to_string())),
+        ("base64-ordering-key", metadata.ordering_key.as_ref().map(|key| BASE64_STANDARD.encode(key))),
+        (
+            "base64-schema-version-b64encoded",
+            metadata.schema_version.as_ref().map(|version| BASE64_STANDARD.encode(version)),
+        ),
+        ("num-batch-message", metadata.batch_size.map(|size| size.to_string())),
+        ("batch-size", metadata.batch_size.map(|_| body.len().to_string())),
+        ("null-value", metadata.null_value.map(|is| is.to_string())),
+        ("is-encrypted", (!metadata.encryption_keys.is_empty()).then(|| "true".into())),
+        ("property", (!metadata.properties.is_empty()).then(|| ascii_json(&json!(metadata.property_map())))),
+    ];
+    let mut headers =
+        HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"))]);
+    for (name, value) in fields {
+        if let (Ok(name), Some(Ok(value))) =
+            (HeaderName::try_from(format!("x-pulsar-{name}")), value.map(HeaderValue::try_from))
+        {
+            headers.insert(name, value);
+        }
+    }
+    Ok((headers, super::spelling::exact_case().await, body).into_response())
+}

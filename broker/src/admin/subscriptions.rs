@@ -1,0 +1,193 @@
+//! Subscriptions: creating, deleting, and moving their cursors.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use axum::routing::{get, post, put};
+use cursor::{AckSet, Position};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::request::{Call, Reply, decode_leniently, done, is_not_found, json};
+use super::{OWN_TOPIC, Routes, TOPIC};
+use crate::model::ids::{position_after, position_from};
+use crate::model::refusal::{Refusal, Result};
+use crate::model::subscription_type::SubscriptionType;
+use crate::model::time::Wall;
+use crate::shard::TopicHandle;
+use crate::shard::operations::{self, Start};
+use crate::wire::message::BATCH_MESSAGES_MAX;
+
+pub fn routes() -> Routes {
+    let at = |route: &str| format!("{TOPIC}/subscription/{{subscription}}{route}");
+    Routes::new()
+        .route(&format!("{TOPIC}/subscriptions"), get(list))
+        .route(&at(""), put(create).delete(delete))
+        .route(&at("/skip/{count}"), post(skip))
+        .route(&at("/skip_all"), post(clear))
+        .route(&format!("{OWN_TOPIC}/clear-backlog"), post(clear))
+        .route(&at("/expireMessages/{seconds}"), post(expire_by_age))
+        .route(&format!("{TOPIC}/all_subscription/expireMessages/{{seconds}}"), post(expire_by_age))
+        .route(&at("/expireMessages"), post(expire_by_position))
+        .route(&at("/resetcursor/{time}"), post(reset_by_time))
+        .route(&at("/resetcursor"), post(reset_by_position))
+        .route(&at("/properties"), get(properties).put(set_properties))
+}
+
+/// Pulsar's empty answer, with a header that says how many messages were affected.
+pub fn counted(messages: u64) -> Reply {
+    Ok((StatusCode::NO_CONTENT, [("X-Ebbline-Messages", messages)]).into_response())
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Place {
+    ledger_id: i64,
+    entry_id: i64,
+    batch_index: i32,
+    #[serde(alias = "isExcluded")]
+    excluded: bool,
+    properties: Option<BTreeMap<String, String>>,
+}
+
+/// The earliest place, so that a body with a misspelt field skips nothing.
+impl Default for Place {
+    fn default() -> Place {
+        Place { ledger_id: -1, entry_id: -1, batch_index: -1, excluded: false, properties: None }
+    }
+}
+
+impl Place {
+    fn latest() -> Place {
+        Place { ledger_id: i64::MAX, entry_id: i64::MAX, ..Place::default() }
+    }
+
+    fn at(&self) -> Position {
+        position_from(self.ledger_id, self.entry_id)
+    }
+
+    fn after(&self) -> Position {
+        position_after(self.ledger_id, self.entry_id)
+    }
+}
+
+async fn list(call: Call) -> Reply {
+    let names = call.inspect_each(|topic| Ok(topic.subscription_names())).await?;
+    json(names.into_iter().flatten().collect::<BTreeSet<_>>())
+}
+
+async fn delete(call: Call) -> Reply {
+    done(call.apply_to_each(|topic, cx| topic.delete_subscription(cx, call.subscription()?, call.flag("force"))).await?)
+}
+
+async fn skip(call: Call) -> Reply {
+    counted(operations::skip(&*call.topic()?, call.subscription()?, call.part("count")?).await?)
+}
+
+async fn clear(call: Call) -> Reply {
+    let subscription = Some(call.text("subscription")).filter(|name| !name.is_empty());
+    let counts = call.on_each(|topic| async move { operations::clear_backlog(&topic, subscription).await }).await?;
+    counted(counts.iter().sum())
+}
+
+/// Creates the topic too, where a client could. `?type=` fixes the type of its consumers.
+async fn create(call: Call) -> Reply {
+    if call.flag("replicated") {
+        return Err(Refusal::unsupported("replicated subscriptions are not supported by Ebbline"));
+    }
+    let (name, body) = (call.topic_name()?, call.optional_body::<Value>()?.unwrap_or(json!({})));
+    let mut place: Place = decode_leniently(body.clone())?;
+    if body.get("ledgerId").is_none() {
+        place = Place { properties: place.properties, ..Place::latest() };
+    }
+    let (subscription, kind) = (call.subscription()?, call.query::<SubscriptionType>("type")?);
+    if call.node.topics.partition_count(&name, true).await? == 0 {
+        call.node.topics.for_client(&name, true).await?;
+    }
+    operations::check_id_was_given_out(&call.node.services, place.at())?;
+    let (start, properties) = (place.at(), place.properties.unwrap_or_default());
+    let outcomes = call
+        .apply_to_each(|topic, cx| Ok(topic.create_subscription(cx, subscription, start, properties.clone(), kind)))
+        .await?;
+    done(outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(()))?)
+}
+
+fn check_persistent(call: &Call) -> Result<()> {
+    if call.is_persistent() { Ok(()) } else { Err(Refusal::unsupported("a non-persistent topic has no backlog")) }
+}
+
+async fn expire_by_age(call: Call) -> Reply {
+    check_persistent(&call)?;
+    let (ms, named) = (call.part::<u64>("seconds")?.saturating_mul(1000), call.text("subscription"));
+    let expire = |topic: Arc<TopicHandle>| async move {
+        if !named.is_empty() {
+            return operations::expire_older_than(&topic, named, ms).await;
+        }
+        let mut expired = 0;
+        for name in topic.inspect(|topic| topic.subscription_names()).await {
+            let outcome = operations::expire_older_than(&topic, &name, ms).await;
+            // A reader may have gone meanwhile.
+            if !is_not_found(&outcome) {
+                expired += outcome?;
+            }
+        }
+        Ok(expired)
+    };
+    counted(call.on_each(expire).await?.iter().sum())
+}
+
+async fn expire_by_position(call: Call) -> Reply {
+    check_persistent(&call)?;
+    let place: Place = call.body()?;
+    let end = if place.excluded { place.at() } else { place.after() };
+    counted(operations::expire_before(&*call.topic()?, call.subscription()?, end).await?)
+}
+
+async fn reset(call: &Call, start: Start, open: &[u64]) -> Reply {
+    let reset = |topic: Arc<TopicHandle>| async move {
+        let name = call.subscription()?;
+        let position = operations::find_for_reset(&topic, name, start).await?;
+        topic.apply(|topic, cx| topic.reset_cursor(cx, name, position, open)).await
+    };
+    done(call.on_each(reset).await?)
+}
+
+async fn reset_by_time(call: Call) -> Reply {
+    reset(&call, Start::PublishedAt(Wall(call.part::<i64>("time")?.max(0) as u64)), &[]).await
+}
+
+async fn reset_by_position(call: Call) -> Reply {
+    let place: Place = call.body()?;
+    // Any other id belongs to one partition.
+    if place.ledger_id >= 0 && place.ledger_id != i64::MAX {
+        call.topic()?;
+    }
+    let skipped = place.batch_index.clamp(-1, BATCH_MESSAGES_MAX - 2) + i32::from(place.excluded);
+    let (start, open) = match u32::try_from(skipped) {
+        Ok(skipped) if place.batch_index >= 0 => {
+            let mut open = AckSet::full(BATCH_MESSAGES_MAX as u32);
+            for index in 0..skipped {
+                open.remove(index);
+            }
+            (place.at(), open.words().to_vec())
+        }
+        _ => (if place.excluded { place.after() } else { place.at() }, Vec::new()),
+    };
+    reset(&call, Start::At(start), &open).await
+}
+
+async fn properties(call: Call) -> Reply {
+    let mut found =
+        call.inspect_each(|topic| Ok(topic.subscription_record(call.subscription()?)?.properties.clone())).await?;
+    json(found.pop().unwrap_or_default())
+}
+
+async fn set_properties(call: Call) -> Reply {
+    let properties: BTreeMap<String, String> = call.optional_body()?.unwrap_or_default();
+    done(
+        call.apply_to_each(|topic, cx| topic.set_subscription_properties(cx, call.subscription()?, properties.clone()))
+            .await?,
+    )
+}

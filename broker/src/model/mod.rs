@@ -1,0 +1,16 @@
+//! Plain data that every layer above shares: names, ids, times, policies, records and refusals.
+
+pub mod client;
+pub mod ids;
+pub mod message;
+pub mod name;
+pub mod named;
+pub mod policy;
+pub mod records;
+pub mod refusal;
+pub mod settings;
+pub mod stats;
+pub mod subscription_type;
+pub mod tags;
+pub mod time;
+pub mod units;

@@ -1,0 +1,192 @@
+//! Topics by name, and news of those that come and go.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::broadcast;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::metadata::Metadata;
+use crate::model::name::{Namespace, TopicName};
+use crate::model::refusal::{Refusal, Result};
+use crate::shard::TopicHandle;
+
+/// A watcher that falls further behind than this has to list the topics again.
+const CHANGES_KEPT: usize = 256;
+
+/// Stands for a list of topics, in any order. Clients only hand it back.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ListHash(u64);
+
+impl ListHash {
+    pub fn of<'a>(names: impl IntoIterator<Item = &'a TopicName>) -> ListHash {
+        let mut hash = ListHash::default();
+        for name in names {
+            hash.toggle(name);
+        }
+        hash
+    }
+
+    /// Adds a name, or takes it away again.
+    fn toggle(&mut self, name: &TopicName) {
+        self.0 ^= xxh3_64(name.local.as_bytes());
+    }
+}
+
+impl std::fmt::Display for ListHash {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:x}", self.0)
+    }
+}
+
+/// A persistent topic was created or deleted.
+pub struct TopicChange {
+    pub name: TopicName,
+    pub exists: bool,
+    /// Of the namespace's persistent topics afterwards.
+    pub hash: ListHash,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Totals {
+    topics: usize,
+    persistent: ListHash,
+}
+
+#[derive(Default)]
+struct Names {
+    topics: BTreeMap<TopicName, Arc<TopicHandle>>,
+    /// Of each namespace that has a topic.
+    totals: BTreeMap<Namespace, Totals>,
+    watched: BTreeMap<Namespace, broadcast::Sender<Arc<TopicChange>>>,
+}
+
+impl Names {
+    fn of_namespace(&self, namespace: &Namespace) -> impl Iterator<Item = &Arc<TopicHandle>> {
+        let first = TopicName { namespace: namespace.clone(), persistent: false, local: String::new() };
+        self.topics.range(first..).map(|(_, topic)| topic).take_while(move |topic| topic.name.namespace == *namespace)
+    }
+
+    fn note_change(&mut self, name: &TopicName, exists: bool) {
+        let totals = self.totals.entry(name.namespace.clone()).or_default();
+        totals.topics = if exists { totals.topics + 1 } else { totals.topics - 1 };
+        if name.persistent {
+            totals.persistent.toggle(name);
+            if let Some(watchers) = self.watched.get(&name.namespace) {
+                // This fails only if they have all gone.
+                _ = watchers.send(Arc::new(TopicChange { name: name.clone(), exists, hash: totals.persistent }));
+            }
+        }
+        if totals.topics == 0 {
+            self.totals.remove(&name.namespace);
+        }
+    }
+}
+
+pub struct Directory {
+    metadata: Arc<Metadata>,
+    names: RwLock<Names>,
+}
+
+pub fn no_topic(name: &TopicName) -> Refusal {
+    Refusal::not_found(format!("Topic {name} not found"))
+}
+
+impl Directory {
+    pub(super) fn new(metadata: Arc<Metadata>) -> Directory {
+        Directory { metadata, names: RwLock::default() }
+    }
+
+    pub(super) fn insert(&self, topic: Arc<TopicHandle>) {
+        let mut names = self.names.write();
+        names.note_change(&topic.name, true);
+        assert!(names.topics.insert(topic.name.clone(), topic).is_none(), "two topics have one name");
+    }
+
+    pub(super) fn remove(&self, name: &TopicName) {
+        let mut names = self.names.write();
+        names.topics.remove(name).expect("a topic is deleted once");
+        names.note_change(name, false);
+    }
+
+    pub fn count(&self) -> usize {
+        self.names.read().topics.len()
+    }
+
+    pub fn count_in(&self, namespace: &Namespace) -> usize {
+        self.names.read().totals.get(namespace).map_or(0, |totals| totals.topics)
+    }
+
+    /// In order of name, as are the other lists.
+    pub fn all(&self) -> Vec<Arc<TopicHandle>> {
+        self.names.read().topics.values().cloned().collect()
+    }
+
+    pub fn topics_in(&self, namespace: &Namespace) -> Vec<Arc<TopicHandle>> {
+        self.names.read().of_namespace(namespace).cloned().collect()
+    }
+
+    pub fn get(&self, name: &TopicName) -> Option<Arc<TopicHandle>> {
+        self.names.read().topics.get(name).cloned()
+    }
+
+    /// The one topic with this name, or why there is none.
+    pub fn find(&self, name: &TopicName) -> Result<Arc<TopicHandle>> {
+        if let Some(topic) = self.get(name) {
+            return Ok(topic);
+        }
+        self.metadata.namespace(&name.namespace)?;
+        if self.metadata.partitioned(name).is_none() {
+            return Err(no_topic(name));
+        }
+        Err(Refusal::unsupported(format!(
+            "{name} is partitioned; name one partition, such as {}",
+            name.partition(0).local
+        )))
+    }
+
+    /// The topic with this name, or the partitions of the partitioned one in order of number.
+    pub fn topic_or_partitions(&self, name: &TopicName) -> Result<Vec<Arc<TopicHandle>>> {
+        match self.metadata.partitioned(name) {
+            Some(record) => Ok((0..record.partitions).filter_map(|index| self.get(&name.partition(index))).collect()),
+            None => Ok(vec![self.find(name)?]),
+        }
+    }
+
+    /// The topic with this name, and all that are named like its partitions, whatever their count is said to be.
+    pub(super) fn family(&self, name: &TopicName) -> Vec<Arc<TopicHandle>> {
+        let (names, first) = (self.names.read(), name.partition(0));
+        let stem = &first.local[..first.local.len() - 1];
+        let later = names.topics.range(&first..).map(|(_, topic)| topic);
+        let partitions =
+            later.take_while(|topic| topic.name.local.starts_with(stem)).filter(|topic| topic.name.parent() == *name);
+        names.topics.get(name).into_iter().chain(partitions).cloned().collect()
+    }
+
+    /// A namespace's persistent topics, their hash, and every change from then on.
+    pub fn watch(
+        &self,
+        namespace: &Namespace,
+    ) -> (Vec<Arc<TopicHandle>>, ListHash, broadcast::Receiver<Arc<TopicChange>>) {
+        let mut names = self.names.write();
+        if !names.watched.contains_key(namespace) {
+            names.watched.retain(|_, watchers| watchers.receiver_count() > 0);
+            names.watched.insert(namespace.clone(), broadcast::Sender::new(CHANGES_KEPT));
+        }
+        let names = parking_lot::RwLockWriteGuard::downgrade(names);
+        let topics = names.of_namespace(namespace).filter(|topic| topic.name.persistent).cloned().collect();
+        let hash = names.totals.get(namespace).map(|totals| totals.persistent).unwrap_or_default();
+        (topics, hash, names.watched[namespace].subscribe())
+    }
+
+    pub(super) fn check_invariants(&self, open: &[Arc<TopicHandle>]) {
+        let (names, mut expected) = (self.names.read(), Names::default());
+        for topic in open {
+            assert_eq!(names.topics.get(&topic.name).map(|listed| listed.id), Some(topic.id));
+            expected.note_change(&topic.name, true);
+        }
+        assert_eq!(names.topics.len(), open.len());
+        assert_eq!(names.totals, expected.totals);
+    }
+}

@@ -1,0 +1,145 @@
+//! Storing policies at their levels, and working out which are in force on a topic.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::directory::Directory;
+use super::letter_routes::check_for_loop;
+use super::letter_topics::LetterTopics;
+use super::metadata::Metadata;
+use super::scope::Scope;
+use crate::model::name::TopicName;
+use crate::model::policy::{Policies, TopicPolicy};
+use crate::model::refusal::{Refusal, Result};
+use crate::model::settings::Settings;
+
+use crate::shard::storage::records::Changes;
+
+/// A change that is being considered, which lookups see as if it were made.
+type Proposal<'a> = Option<(&'a Scope, &'a Policies)>;
+
+pub struct PolicyLevels {
+    pub(super) metadata: Arc<Metadata>,
+    pub(super) directory: Arc<Directory>,
+    pub(super) letter_topics: Arc<LetterTopics>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) defaults: Policies,
+}
+
+impl PolicyLevels {
+    /// Those of the broker's own level.
+    pub fn defaults(&self) -> &Policies {
+        &self.defaults
+    }
+
+    /// The policies set at exactly this level.
+    pub fn set_at(&self, scope: &Scope) -> Policies {
+        self.metadata.records().get(scope).unwrap_or_default()
+    }
+
+    pub fn applied(&self, name: &TopicName) -> Policies {
+        self.of_topic(name, self.letter_topics.is_exempt(name)).policies
+    }
+
+    pub fn in_force(&self, scope: &Scope) -> Policies {
+        match scope {
+            Scope::Namespace(_) => self.set_at(scope).or(&self.defaults),
+            Scope::Topic(topic) => self.applied(topic),
+            Scope::Subscription(topic, name) => {
+                let on_all_partitions = self.set_at(&Scope::Subscription(topic.parent(), name.clone()));
+                self.set_at(scope).or(&on_all_partitions).or(&self.applied(topic))
+            }
+        }
+    }
+
+    pub(super) fn of_topic(&self, name: &TopicName, receives_letters: bool) -> TopicPolicy {
+        self.resolve(name, receives_letters, None)
+    }
+
+    fn resolve(&self, name: &TopicName, receives_letters: bool, proposal: Proposal) -> TopicPolicy {
+        let at = |scope: Scope| match proposal {
+            Some((changed, policies)) if *changed == scope => policies.clone(),
+            _ => self.set_at(&scope),
+        };
+        let mut inherited = at(Scope::Namespace(name.namespace.clone())).or(&self.defaults);
+        if receives_letters {
+            inherited.ttl_seconds = Some(0);
+            inherited.size_quota = None;
+            inherited.age_quota = None;
+        }
+        // Dead letters must not breed more topics, nor go round in their own.
+        let is_for_letters = receives_letters || name.parent().local.ends_with("-DLQ");
+        inherited.dead_letter.take_if(|policy| is_for_letters || policy.target(name, "").is_err());
+
+        let mut policy = TopicPolicy { policies: inherited, dead_letters: BTreeMap::new() };
+        let parent = name.partition_index().map(|_| name.parent());
+        for level in parent.iter().chain([name]) {
+            for (subscription, policies) in self.of_subscriptions(level, proposal) {
+                policy.dead_letters.extend(policies.dead_letter.map(|own| (subscription, own)));
+            }
+            policy.policies = at(Scope::Topic(level.clone())).or(&policy.policies);
+        }
+        // As in Pulsar, no lower level can switch off what the broker enforces.
+        if self.defaults.schema_required == Some(true) {
+            policy.policies.schema_required = Some(true);
+        }
+        policy
+    }
+
+    fn of_subscriptions(&self, topic: &TopicName, proposal: Proposal) -> BTreeMap<String, Policies> {
+        let mut found = BTreeMap::from_iter(self.metadata.records().list(Scope::Topic(topic.clone())));
+        // That is the topic's own level.
+        found.remove("");
+        if let Some((Scope::Subscription(changed, subscription), policies)) = proposal
+            && changed == topic
+        {
+            found.insert(subscription.clone(), policies.clone());
+        }
+        found
+    }
+
+    /// Changes the policies of one level. If the result is invalid, the old ones stay.
+    pub async fn change(&self, scope: &Scope, change: impl FnOnce(&mut Policies) -> Result<()>) -> Result<()> {
+        let mut edit = self.metadata.edit().await?;
+        self.metadata.namespace(scope.namespace())?;
+        let old = self.set_at(scope);
+        let mut new = old.clone();
+        change(&mut new)?;
+        self.check(scope, &old, &new).await?;
+        if new == Policies::default() {
+            edit.commit(Changes::default().remove::<Policies>(scope)).await?;
+        } else {
+            edit.put(scope, &new).await?;
+        }
+        let affected = match scope {
+            Scope::Namespace(namespace) => self.directory.topics_in(namespace),
+            Scope::Topic(name) | Scope::Subscription(name, _) => self.directory.family(name),
+        };
+        // Still within the edit, so that older policies cannot overtake these.
+        for topic in affected {
+            let policy = self.of_topic(&topic.name, self.letter_topics.is_exempt(&topic.name));
+            topic.apply(|topic, cx| topic.set_policy(cx, policy)).await;
+        }
+        Ok(())
+    }
+
+    async fn check(&self, scope: &Scope, old: &Policies, new: &Policies) -> Result<()> {
+        new.check()?;
+        // What was set before they were forbidden can still be removed.
+        if matches!(scope, Scope::Topic(_)) && !self.settings.restrictions.topic_policies && *new != Policies::default()
+        {
+            return Err(Refusal::unsupported("this broker allows no policies on single topics"));
+        }
+        if let Some(policy) = new.dead_letter.as_ref().filter(|_| new.dead_letter != old.dead_letter) {
+            let policy_of =
+                |name: &TopicName| self.resolve(name, self.letter_topics.is_exempt(name), Some((scope, new)));
+            check_for_loop(&self.metadata, &self.directory, scope, policy, policy_of).await?;
+        }
+        if new.retention != old.retention
+            && let Some(warning) = new.retention.and_then(|retention| retention.warning())
+        {
+            tracing::warn!(namespace = %scope.namespace(), "{warning}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,291 @@
+//! Creating, growing and deleting topics, partitioned ones too.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use cursor::Position;
+use tokio::task::coop;
+
+use super::deletion::{Deletions, without_attachments};
+use super::directory::{Directory, no_topic};
+use super::metadata::{Edit, Metadata};
+use super::policies::PolicyLevels;
+use super::scope::Scope;
+use crate::model::name::{Namespace, TopicName, check_properties};
+use crate::model::policy::{PARTITIONS_MAX, Restrictions, capped, check_cap};
+use crate::model::records::{PartitionedRecord, Properties};
+use crate::model::refusal::{Refusal, Result};
+use crate::shard::storage::records::Changes;
+use crate::shard::{Shard, TopicHandle};
+
+const TOPICS_MAX: usize = 100_000;
+
+pub fn check_partitioned_name(name: &TopicName) -> Result<()> {
+    match name.partition_index() {
+        Some(_) => Err(Refusal::precondition("the name of a partitioned topic cannot end like a partition's")),
+        None => Ok(()),
+    }
+}
+
+pub struct Topics {
+    pub(super) metadata: Arc<Metadata>,
+    pub(super) directory: Arc<Directory>,
+    pub(super) policies: Arc<PolicyLevels>,
+    pub(super) deletions: Arc<Deletions>,
+    pub(super) shard: Arc<Shard>,
+}
+
+impl Topics {
+    fn restrictions(&self) -> &Restrictions {
+        &self.shard.services().settings.restrictions
+    }
+
+    /// For the name of a partition of a partitioned topic that exists: whether that has so many.
+    fn is_within_parent(&self, name: &TopicName) -> Option<bool> {
+        Some(name.partition_index()? < self.metadata.partitioned(&name.parent())?.partitions)
+    }
+
+    /// The topic that a client names, created if its namespace's policy allows.
+    pub async fn for_client(&self, name: &TopicName, may_create: bool) -> Result<Arc<TopicHandle>> {
+        self.restrictions().check_domain(name.persistent)?;
+        let is_allowed = || may_create && self.policies.applied(name).topic_creation.unwrap_or_default().allowed;
+        match self.directory.find(name) {
+            Err(_) if self.is_within_parent(name) == Some(true) || is_allowed() => self.ensure(name).await,
+            found => found,
+        }
+    }
+
+    /// The topic, created whatever the policy says.
+    async fn ensure(&self, name: &TopicName) -> Result<Arc<TopicHandle>> {
+        let edit = self.metadata.edit().await?;
+        match self.directory.find(name) {
+            Err(_) if self.metadata.partitioned(name).is_none() => {
+                self.check_partition_number(name)?;
+                self.add(&edit, name, Properties::new())
+            }
+            found => found,
+        }
+    }
+
+    /// Where dead letters for this name go: to the topic, or to its first partition. It is created if need be.
+    pub(super) async fn for_dead_letters(&self, name: TopicName) -> Result<Arc<TopicHandle>> {
+        let name = if self.metadata.partitioned(&name).is_some() { name.partition(0) } else { name };
+        match self.directory.get(&name) {
+            Some(topic) => Ok(topic),
+            None => self.ensure(&name).await,
+        }
+    }
+
+    /// How many partitions a client should use: 0 for a plain topic, also one still to be created.
+    pub async fn partition_count(&self, name: &TopicName, may_create: bool) -> Result<u32> {
+        if let Some(record) = self.metadata.partitioned(name) {
+            return Ok(record.partitions);
+        }
+        let Err(missing) = self.directory.find(name) else { return Ok(0) };
+        self.metadata.namespace(&name.namespace)?;
+        if let Some(is_within) = self.is_within_parent(name) {
+            return if is_within { Ok(0) } else { Err(missing) };
+        }
+        let creation = self.policies.applied(name).topic_creation.unwrap_or_default();
+        if !(may_create && creation.allowed) {
+            return Err(missing);
+        }
+        let is_special =
+            name.partition_index().is_some() || name.local.ends_with("-DLQ") || name.local.ends_with("-RETRY");
+        if creation.partitions() > 0 && !is_special {
+            let record = PartitionedRecord { partitions: creation.partitions(), ..PartitionedRecord::default() };
+            // Whoever wins a race to create it, the answer is what exists afterwards.
+            if let Err(refusal) = self.create_partitioned(name, record).await
+                && self.directory.topic_or_partitions(name).is_err()
+            {
+                return Err(refusal);
+            }
+        }
+        Ok(self.metadata.partitioned(name).map_or(0, |record| record.partitions))
+    }
+
+    fn check_free(&self, name: &TopicName, more: u32) -> Result<()> {
+        self.metadata.namespace(&name.namespace)?;
+        if self.directory.get(name).is_some() || self.metadata.partitioned(name).is_some() {
+            return Err(Refusal::conflict(format!("This topic already exists: {name}")));
+        }
+        self.restrictions().check_domain(name.persistent)?;
+        self.check_room_for(&name.namespace, more)
+    }
+
+    fn check_room_for(&self, namespace: &Namespace, more: u32) -> Result<()> {
+        let count_after = || self.directory.count_in(namespace) + more as usize;
+        check_cap(self.restrictions().topics_per_namespace, count_after, "topics in a namespace")?;
+        if self.directory.count() + more as usize > TOPICS_MAX {
+            return Err(Refusal::precondition(format!("the broker has reached its limit of {TOPICS_MAX} topics")));
+        }
+        Ok(())
+    }
+
+    /// A partition exists only under its parent. Otherwise the clients of a deleted topic would
+    /// create its partitions anew, and get receipts for messages that no consumer of it ever sees.
+    fn check_partition_number(&self, name: &TopicName) -> Result<()> {
+        let (Some(index), parent) = (name.partition_index(), name.parent()) else { return Ok(()) };
+        self.metadata.namespace(&name.namespace)?;
+        match self.metadata.partitioned(&parent).map(|record| record.partitions) {
+            Some(count) if index < count => Ok(()),
+            Some(count) => {
+                Err(Refusal::no_partition(format!("{parent} has {count} partitions, so none numbered {index}")))
+            }
+            None => Err(Refusal::precondition(format!(
+                "{name} is the name of a partition, and there is no partitioned topic {parent}"
+            ))),
+        }
+    }
+
+    fn add(&self, _: &Edit, name: &TopicName, properties: Properties) -> Result<Arc<TopicHandle>> {
+        self.check_free(name, 1)?;
+        check_properties(&properties)?;
+        let topic = self.shard.create_topic(name.clone(), properties, self.policies.of_topic(name, false));
+        self.directory.insert(topic.clone());
+        Ok(topic)
+    }
+
+    pub async fn create(&self, name: &TopicName, properties: Properties) -> Result<()> {
+        let edit = self.metadata.edit().await?;
+        self.check_partition_number(name)?;
+        self.add(&edit, name, properties).map(drop)
+    }
+
+    fn partitions_max(&self) -> u32 {
+        capped(self.restrictions().partitions_per_topic, PARTITIONS_MAX as usize) as u32
+    }
+
+    pub async fn create_partitioned(&self, name: &TopicName, record: PartitionedRecord) -> Result<()> {
+        let most = self.partitions_max();
+        if !(1..=most).contains(&record.partitions) {
+            return Err(Refusal::not_acceptable(format!("the number of partitions is from 1 to {most}")));
+        }
+        check_partitioned_name(name)?;
+        TopicName::new(name.namespace.clone(), name.persistent, &name.partition(PARTITIONS_MAX).local)?;
+        let mut edit = self.metadata.edit().await?;
+        self.check_free(name, record.partitions)?;
+        check_properties(&record.properties)?;
+        edit.put(name, &record).await?;
+        self.add_partitions(&edit, name, 0..record.partitions).await.map(drop)
+    }
+
+    /// The partitions with these numbers, created where they are missing.
+    async fn add_partitions(
+        &self,
+        edit: &Edit<'_>,
+        name: &TopicName,
+        indexes: Range<u32>,
+    ) -> Result<Vec<Arc<TopicHandle>>> {
+        let mut partitions = Vec::new();
+        for name in indexes.map(|index| name.partition(index)) {
+            coop::consume_budget().await;
+            partitions.push(match self.directory.get(&name) {
+                Some(partition) => partition,
+                None => self.add(edit, &name, Properties::new())?,
+            });
+        }
+        Ok(partitions)
+    }
+
+    /// Creates again the partitions that were deleted one by one.
+    pub async fn create_missed_partitions(&self, name: &TopicName) -> Result<()> {
+        check_partitioned_name(name)?;
+        let edit = self.metadata.edit().await?;
+        let record = self.metadata.partitioned(name).ok_or_else(|| no_topic(name))?;
+        self.add_partitions(&edit, name, 0..record.partitions).await.map(drop)
+    }
+
+    /// New partitions get the subscriptions of the first, so that nothing sent to them is missed.
+    pub async fn grow(&self, name: &TopicName, partitions: u32) -> Result<()> {
+        check_partitioned_name(name)?;
+        let mut edit = self.metadata.edit().await?;
+        let Some(record) = self.metadata.partitioned(name) else {
+            return Err(if self.directory.get(name).is_some() { not_partitioned(name) } else { no_topic(name) });
+        };
+        let (count, most) = (record.partitions, self.partitions_max());
+        if !(count..=most).contains(&partitions) {
+            return Err(Refusal::unprocessable(format!(
+                "the number of partitions can only grow, from {count} up to {most}"
+            )));
+        }
+        self.check_room_for(&name.namespace, partitions - count)?;
+        let subscriptions = match self.directory.get(&name.partition(0)) {
+            Some(first) => first.inspect(|topic| topic.durable_subscriptions()).await,
+            None => Vec::new(),
+        };
+        for partition in self.add_partitions(&edit, name, count..partitions).await? {
+            for (name, record) in &subscriptions {
+                let (properties, kind) = (record.properties.clone(), record.kind);
+                // A consumer may have been quicker.
+                _ = partition
+                    .apply(|topic, cx| topic.create_subscription(cx, name, Position::MIN, properties, kind))
+                    .await;
+            }
+        }
+        // Last, so that no client learns of a partition that a crash could leave without them.
+        edit.put(name, &PartitionedRecord { partitions, ..record }).await
+    }
+
+    pub async fn properties(&self, name: &TopicName) -> Result<Properties> {
+        match self.metadata.partitioned(name) {
+            Some(record) => Ok(record.properties),
+            None => Ok(self.directory.find(name)?.inspect(|topic| topic.record().properties.clone()).await),
+        }
+    }
+
+    pub async fn update_properties(&self, name: &TopicName, change: impl FnOnce(&mut Properties)) -> Result<()> {
+        let mut edit = self.metadata.edit().await?;
+        let mut properties = self.properties(name).await?;
+        change(&mut properties);
+        check_properties(&properties)?;
+        match self.metadata.partitioned(name) {
+            Some(record) => edit.put(name, &PartitionedRecord { properties, ..record }).await?,
+            None => self.directory.find(name)?.apply(|topic, _| topic.set_properties(properties)).await,
+        }
+        Ok(())
+    }
+
+    pub async fn delete(&self, name: &TopicName, force: bool) -> Result<()> {
+        let mut edit = self.metadata.edit().await?;
+        if self.metadata.partitioned(name).is_some() {
+            return Err(Refusal::conflict(format!("{name} is partitioned; use delete-partitioned-topic")));
+        }
+        let topics = [self.directory.find(name)?];
+        if !force {
+            check_unused(&topics).await?;
+        }
+        self.deletions.delete(&mut edit, &topics, Changes::default()).await
+    }
+
+    pub async fn delete_partitioned(&self, name: &TopicName, force: bool) -> Result<()> {
+        check_partitioned_name(name)?;
+        let mut edit = self.metadata.edit().await?;
+        if self.metadata.partitioned(name).is_none() {
+            self.directory.find(name)?;
+            return Err(not_partitioned(name));
+        }
+        // With any that a crash left beyond the count while the topic was growing.
+        let partitions = self.directory.family(name);
+        if !force {
+            check_unused(&partitions).await?;
+        }
+        let changes = Changes::default().remove::<PartitionedRecord>(name);
+        let changes = without_attachments(self.metadata.records(), changes, &Scope::Topic(name.clone()));
+        self.deletions.delete(&mut edit, &partitions, changes).await
+    }
+}
+
+fn not_partitioned(name: &TopicName) -> Refusal {
+    Refusal::conflict(format!("{name} is not partitioned"))
+}
+
+async fn check_unused(topics: &[Arc<TopicHandle>]) -> Result<()> {
+    for topic in topics {
+        let clients = topic.inspect(|topic| topic.client_count()).await;
+        if clients > 0 {
+            return Err(Refusal::in_use(format!("{} has {clients} connected producers or consumers", topic.name)));
+        }
+    }
+    Ok(())
+}

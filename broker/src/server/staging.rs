@@ -1,0 +1,130 @@
+//! The sends, acknowledgements and permits of one read, gathered by topic.
+//!
+//! Each topic then gets one turn for all of its events, so that they share a commit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cursor::PositionSet;
+
+use super::session::error_fields;
+use crate::model::ids::{LinkId, TopicId};
+use crate::model::message::Publish;
+use crate::model::refusal::Result;
+use crate::shard::{Driver, Link, TopicHandle};
+use crate::topic::Acknowledgement;
+use crate::wire::commands;
+
+pub enum Event {
+    Sends(Arc<Link>, Vec<Publish>),
+    Flow(LinkId, u32),
+    /// Of whole entries, with no receipt: what most acknowledgements are.
+    PlainAcks(LinkId, PositionSet),
+    Ack {
+        link: Arc<Link>,
+        parts: Result<Vec<Acknowledgement>>,
+        request_id: Option<u64>,
+    },
+    Redeliver {
+        link: LinkId,
+        named: Option<PositionSet>,
+        epoch: Option<u64>,
+    },
+}
+
+#[derive(Default)]
+pub struct Staging {
+    turns: Vec<(Arc<TopicHandle>, Vec<Event>)>,
+    /// Where each topic is in `turns`, once there are several.
+    places: HashMap<TopicId, usize>,
+    has_sends: bool,
+}
+
+impl Staging {
+    fn events_of(&mut self, topic: &Arc<TopicHandle>) -> &mut Vec<Event> {
+        let place = match self.turns.first() {
+            Some((first, _)) if first.id != topic.id => *self.places.entry(topic.id).or_insert(self.turns.len()),
+            _ => 0,
+        };
+        if place == self.turns.len() {
+            self.turns.push((topic.clone(), Vec::new()));
+        }
+        &mut self.turns[place].1
+    }
+
+    pub fn add(&mut self, topic: &Arc<TopicHandle>, event: Event) {
+        self.events_of(topic).push(event);
+    }
+
+    pub fn add_send(&mut self, topic: &Arc<TopicHandle>, link: &Arc<Link>, send: Publish) {
+        self.has_sends = true;
+        let events = self.events_of(topic);
+        match events.last_mut() {
+            Some(Event::Sends(last, sends)) if last.id == link.id => sends.push(send),
+            _ => events.push(Event::Sends(link.clone(), vec![send])),
+        }
+    }
+
+    pub fn add_plain_acks(
+        &mut self,
+        topic: &Arc<TopicHandle>,
+        link: LinkId,
+        entries: impl Iterator<Item = cursor::Position>,
+    ) {
+        let events = self.events_of(topic);
+        match events.last_mut() {
+            Some(Event::PlainAcks(last, gathered)) if *last == link => gathered.extend(entries),
+            _ => events.push(Event::PlainAcks(link, entries.collect())),
+        }
+    }
+
+    /// Gives each topic its events.
+    pub async fn flush(&mut self) {
+        self.places.clear();
+        for (topic, events) in self.turns.drain(..) {
+            topic.with(|driver| run(driver, events)).await;
+        }
+    }
+
+    /// Whether there has been a send since this was last asked.
+    pub fn take_has_sends(&mut self) -> bool {
+        std::mem::take(&mut self.has_sends)
+    }
+}
+
+fn run(driver: &mut Driver, events: Vec<Event>) {
+    let mut receipts = Vec::new();
+    for event in events {
+        match event {
+            Event::Sends(link, sends) => {
+                for send in sends {
+                    driver.publish(&link, send);
+                }
+            }
+            Event::Flow(link, permits) => driver.apply(|topic, cx| topic.grant_permits(cx, link, permits)),
+            Event::PlainAcks(link, entries) => {
+                // It fails only for a consumer that has been closed, and nobody waits for an answer.
+                _ = acknowledge(driver, link, [Acknowledgement::Entries(entries)]);
+            }
+            Event::Ack { link, parts, request_id } => {
+                let (error, message) = error_fields(&parts.and_then(|parts| acknowledge(driver, link.id, parts)));
+                if let Some(request_id) = request_id {
+                    receipts
+                        .push((commands::AckResponse { consumer_id: link.number, error, message, request_id }, link));
+                }
+            }
+            Event::Redeliver { link, named, epoch } => {
+                driver.apply(|topic, cx| topic.redeliver(cx, link, named, epoch))
+            }
+        }
+    }
+    // Last, so that one record of a cursor serves all of its receipts.
+    for (receipt, link) in receipts {
+        driver.apply(|topic, cx| topic.save_acknowledgements(cx, link.id));
+        driver.reply(&link.peer, &receipt);
+    }
+}
+
+fn acknowledge(driver: &mut Driver, link: LinkId, parts: impl IntoIterator<Item = Acknowledgement>) -> Result<()> {
+    driver.apply(|topic, cx| parts.into_iter().try_for_each(|part| topic.acknowledge(cx, link, part)))
+}

@@ -1,0 +1,11 @@
+//! How the broker's state maps onto ledgers: everything durable is an entry in one.
+
+pub mod catalogue;
+mod index;
+mod inventory;
+pub mod journal;
+pub mod records;
+pub mod writer;
+
+pub use index::{StoreIndex, in_store, position_of, rows_at, size_of};
+pub use inventory::{Inventory, LedgerKind};
