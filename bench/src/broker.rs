@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, bail};
-use ebbline::client::AdminClient;
+use ebbline::client::{AdminClient, Connection};
 use serde_json::Value;
 
 use crate::process::Process;
@@ -16,6 +16,7 @@ pub struct Broker {
     pub process: Process,
     data_dir: PathBuf,
     pub url: String,
+    pub admin_url: String,
     admin: AdminClient,
 }
 
@@ -53,6 +54,7 @@ impl Broker {
                     child,
                     data_dir: data_dir.into(),
                     url: url.into(),
+                    admin_url: admin_url.into(),
                     admin: AdminClient::new(admin_url, &Default::default())?,
                 });
             }
@@ -72,6 +74,10 @@ impl Broker {
 
     pub async fn create_subscription(&self, topic: &str, name: &str) -> anyhow::Result<()> {
         self.call("PUT", format!("{}/subscription/{name}", pulsar_path(topic)), Value::Null).await.map(drop)
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Connection> {
+        Connection::connect(&self.url, &Default::default()).await
     }
 
     /// What `du` would say.

@@ -58,7 +58,7 @@ enum Benchmark {
     Fio(fio::Args),
     /// Reading a cold backlog, and what that does to publishing
     CatchUp(catch_up::Args),
-    /// Restart time, memory and disk with many topics, and with a long backlog
+    /// How CPU, memory and restart time grow with topics, subscriptions, consumers and backlog
     Scale(scale::Args),
     /// Draw results that were printed with --json
     Plot { file: PathBuf },

@@ -39,6 +39,12 @@ impl Process {
         Ok(user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
     }
 
+    /// Runs `work`, and also returns the CPU seconds that the process used meanwhile.
+    pub async fn with_cpu<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, f64)> {
+        let before = self.cpu_seconds()?;
+        Ok((work.await?, self.cpu_seconds()? - before))
+    }
+
     /// Runs `work`, and also returns the most anonymous memory that the process had meanwhile.
     pub async fn with_peak_memory<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, u64)> {
         let (mut work, mut peak) = (std::pin::pin!(work), 0);

@@ -1,10 +1,11 @@
 //! Who may call what. Unless a route is opened to more here, only admins may. The few handlers that
-//! take no [`Call`] have no data to give, and are open to every authenticated role.
+//! take no `Call` have no data to give, and are open to every authenticated role.
 
 use axum::http::{HeaderMap, Method, header};
 
-use super::App;
-use super::request::Call;
+use super::routes::App;
+
+use crate::model::name::Namespace;
 use crate::model::records::Action;
 use crate::model::refusal::{Refusal, Result};
 use crate::node::ANY_ACTION;
@@ -17,14 +18,15 @@ pub fn identify(app: &App, headers: &HeaderMap, certified: Option<&str>) -> Resu
 }
 
 /// `route` is the pattern that matched, so no name that a user chose is in it.
-pub fn authorize(call: &Call, method: &Method, route: &str) -> Result<()> {
-    let (permissions, who, reads) = (&call.node.permissions, &call.identity, method == Method::GET);
-    if call.text("namespace").is_empty() {
-        let is_own_tenant = reads && permissions.is_admin(who, call.text("tenant"));
+pub fn authorize(app: &App, who: &Identity, method: &Method, route: &str, tenant: &str, namespace: &str) -> Result<()> {
+    let permissions = &app.node.permissions;
+    if namespace.is_empty() {
+        let is_own_tenant = method == Method::GET && permissions.is_admin(who, tenant);
         let refusal = || Refusal::forbidden(format!("the role {:?} is not a superuser", who.role));
         return if who.is_superuser || is_own_tenant { Ok(()) } else { Err(refusal()) };
     }
-    needs(method, route).iter().try_for_each(|actions| permissions.authorize(who, &call.namespace_name()?, actions))
+    let namespace = Namespace::new(tenant, namespace)?;
+    needs(method, route).iter().try_for_each(|actions| permissions.authorize(who, &namespace, actions))
 }
 
 /// The grants that open a route within a namespace, as in Pulsar. The role needs one action of each list.

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use axum::routing::get;
 use serde_json::json;
 
-use super::Routes;
 use super::request::{Call, Reply, json};
+use super::routes::Routes;
 use crate::model::refusal::Refusal;
 use crate::model::settings::CLUSTER;
 
 pub fn routes() -> Routes {
     let brokers = async |call: Call| json([broker_id(&call)]);
     Routes::new()
-        .route(super::HEALTH, get("ok"))
+        .route(super::routes::HEALTH, get("ok"))
         .route("/admin/v2/brokers/ready", get("ok"))
         .route("/admin/v2/brokers/version", get(env!("CARGO_PKG_VERSION")))
         .route("/admin/v2/brokers", get(brokers))

@@ -3,7 +3,7 @@
 use axum::http::header;
 use axum::routing::get;
 
-use super::Routes;
+use super::routes::Routes;
 
 /// Nothing from elsewhere, no inline script, and no page around it that could trick a click.
 const CONTENT_POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::request::{Call, Reply, decode, json};
-use super::{OWN_SUBSCRIPTION, Routes};
+use super::routes::{OWN_SUBSCRIPTION, Routes};
 use crate::model::policy::Reason;
 use crate::model::records::Origin;
 use crate::model::refusal::{Refusal, Result};

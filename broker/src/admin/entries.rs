@@ -11,7 +11,7 @@ use percent_encoding::{CONTROLS, percent_encode};
 use serde_json::json;
 
 use super::request::{Call, Reply, json};
-use super::{Routes, TOPIC};
+use super::routes::{Routes, TOPIC};
 use crate::model::ids::MessageRef;
 use crate::model::refusal::Refusal;
 use crate::model::time::Wall;

@@ -10,8 +10,8 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use futures_util::{StreamExt, stream};
 
-use super::Routes;
 use super::request::{Call, Reply};
+use super::routes::Routes;
 use crate::model::settings::CLUSTER;
 use crate::model::stats::{SubscriptionStats, TopicStats};
 use crate::node::Node;

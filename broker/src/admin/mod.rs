@@ -13,6 +13,7 @@ mod overview;
 mod policies;
 mod remedies;
 mod request;
+mod routes;
 mod scheduled;
 mod schemas;
 mod spelling;
@@ -34,25 +35,11 @@ use crate::model::policy::capped;
 use crate::model::refusal::{Refusal, Result};
 use crate::node::Node;
 use crate::node::site::{Site, Visitor};
+use routes::{App, HEALTH, Routes, unsupported};
 
 const BODY_BYTES_MAX: usize = 2 << 20;
 
 const SYNC_TIME: std::time::Duration = std::time::Duration::from_secs(20);
-
-const HEALTH: &str = "/admin/v2/brokers/health";
-const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
-const TOPIC: &str = "/admin/v2/{domain}/{tenant}/{namespace}/{topic}";
-const OWN_NAMESPACE: &str = "/ebbline/v1/namespaces/{tenant}/{namespace}";
-const OWN_TOPIC: &str = "/ebbline/v1/topics/{tenant}/{namespace}/{topic}";
-const OWN_SUBSCRIPTION: &str = "/ebbline/v1/topics/{tenant}/{namespace}/{topic}/subscriptions/{subscription}";
-
-#[derive(Clone)]
-struct App {
-    node: Arc<Node>,
-    site: Arc<Site>,
-}
-
-type Routes = Router<App>;
 
 pub fn routes(node: Arc<Node>, site: Arc<Site>) -> Router {
     let body_bytes_max = capped(node.settings().restrictions.http_body_bytes, BODY_BYTES_MAX);
@@ -81,10 +68,6 @@ pub fn routes(node: Arc<Node>, site: Arc<Site>) -> Router {
         .merge(console::routes())
         .layer(DefaultBodyLimit::max(body_bytes_max))
         .with_state(app)
-}
-
-fn unsupported(method: &Method, uri: &Uri) -> Refusal {
-    Refusal::unsupported(format!("{method} {} is not supported by Ebbline", uri.path()))
 }
 
 /// In Pulsar's API an unknown route is a feature that Ebbline lacks; 404 would say "no such topic".

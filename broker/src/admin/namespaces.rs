@@ -3,8 +3,9 @@
 use axum::response::IntoResponse;
 use axum::routing::{get, post, put};
 
+use super::namespace_description;
 use super::request::{Call, Reply, done, is_not_found, json};
-use super::{NAMESPACE, Routes, namespace_description};
+use super::routes::{NAMESPACE, Routes};
 use crate::model::records::{Grant, Properties};
 use crate::model::refusal::Refusal;
 use crate::model::settings::CLUSTER;

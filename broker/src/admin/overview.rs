@@ -3,8 +3,8 @@
 use axum::routing::get;
 use serde_json::{Value, json};
 
-use super::Routes;
 use super::request::{Call, Reply, json};
+use super::routes::Routes;
 use crate::model::refusal::Refusal;
 use crate::model::stats::Summary;
 use crate::shard::off_the_workers;

@@ -4,7 +4,7 @@ use axum::routing::{MethodRouter, get, post};
 use serde_json::{Map, Value, json};
 
 use super::request::{Call, Reply, decode, decode_leniently, done, json};
-use super::{NAMESPACE, OWN_NAMESPACE, OWN_SUBSCRIPTION, OWN_TOPIC, Routes, TOPIC};
+use super::routes::{NAMESPACE, OWN_NAMESPACE, OWN_SUBSCRIPTION, OWN_TOPIC, Routes, TOPIC};
 use crate::model::name::TopicName;
 use crate::model::policy::{Compatibility, Policies, Quota};
 use crate::model::records::Action;
@@ -128,7 +128,7 @@ async fn in_force(call: Call) -> Reply {
     json(pulsars.into_iter().chain(QUOTAS).chain(own).map(describe).collect::<Map<_, _>>())
 }
 
-fn methods(field: &'static str) -> MethodRouter<super::App> {
+fn methods(field: &'static str) -> MethodRouter<super::routes::App> {
     let set = async move |call: Call| {
         // On a topic, these two travel in the query.
         let in_query = match field {

@@ -13,7 +13,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{App, access, names};
+use super::routes::App;
+use super::{access, names};
 use crate::model::name::{Namespace, TopicName, check_subscription};
 use crate::model::refusal::{Refusal, Result};
 use crate::node::auth::Identity;
@@ -60,7 +61,7 @@ impl FromRequest<App> for Call {
             return Err(Refusal::invalid(format!("the {name} in the path is empty")));
         }
         if path.get("domain").is_some_and(|domain| domain != "persistent" && domain != "non-persistent") {
-            return Err(super::unsupported(&parts.method, &parts.uri));
+            return Err(super::routes::unsupported(&parts.method, &parts.uri));
         }
         let query = Query::try_from_uri(&parts.uri).map_err(|rejection| Refusal::invalid(rejection.body_text()))?.0;
         let host = app.site.host.clone().unwrap_or_else(|| access::host_name(&parts.headers));
@@ -75,7 +76,8 @@ impl FromRequest<App> for Call {
             ..Refusal::invalid(rejection.body_text())
         })?;
         let call = Call { node: app.node.clone(), site: app.site.clone(), identity, host, path, query, body };
-        access::authorize(&call, &method, &route).map(|()| call)
+        access::authorize(app, &call.identity, &method, &route, call.text("tenant"), call.text("namespace"))?;
+        Ok(call)
     }
 }
 

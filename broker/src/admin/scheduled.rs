@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::request::{Call, Reply, is_not_found, json};
-use super::{OWN_TOPIC, Routes};
+use super::routes::{OWN_TOPIC, Routes};
 use crate::model::ids::MessageRef;
 use crate::model::refusal::{Refusal, Result};
 use crate::model::time::Wall;

@@ -6,8 +6,8 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Routes;
 use super::request::{Call, Reply, json};
+use super::routes::Routes;
 use crate::model::refusal::{Refusal, Result};
 use crate::node::SchemaRecord;
 use crate::wire::message::text;

@@ -7,8 +7,9 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use serde_json::json;
 
+use super::remedies;
 use super::request::{Call, Reply, json};
-use super::{OWN_TOPIC, Routes, remedies};
+use super::routes::{OWN_TOPIC, Routes};
 use crate::shard::off_the_workers;
 use crate::topic::Topic;
 

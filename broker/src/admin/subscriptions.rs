@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::request::{Call, Reply, decode_leniently, done, is_not_found, json};
-use super::{OWN_TOPIC, Routes, TOPIC};
+use super::routes::{OWN_TOPIC, Routes, TOPIC};
 use crate::model::ids::{position_after, position_from};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::subscription_type::SubscriptionType;

@@ -6,7 +6,7 @@ use axum::routing::get;
 use serde_json::{Map, Value, json};
 
 use super::request::{Call, Reply, json};
-use super::{Routes, TOPIC};
+use super::routes::{Routes, TOPIC};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::stats::{InternalStats, TopicStats};
 use crate::node::check_partitioned_name;

@@ -6,7 +6,7 @@ use axum::routing::{delete, get, post, put};
 use serde_json::{Map, Value, json};
 
 use super::request::{Call, Reply, decode, decode_leniently, done, json};
-use super::{Routes, TOPIC};
+use super::routes::{Routes, TOPIC};
 use crate::model::ids::id_before;
 use crate::model::name::TopicName;
 use crate::model::records::PartitionedRecord;

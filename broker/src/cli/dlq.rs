@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::output::{self, cell, items};
-use super::{own_path, own_topic_path};
+use super::paths::{own_path, own_topic_path};
 use crate::client::{AdminClient, encode};
 use crate::model::name::TopicName;
 use crate::model::named::Named;
@@ -72,7 +72,7 @@ pub struct Letters {
     #[arg(short, long)]
     key: Option<String>,
     /// Only those that failed in this way
-    #[arg(long, value_parser = super::by_name::<Reason>())]
+    #[arg(long, value_parser = super::arguments::by_name::<Reason>())]
     reason: Option<Reason>,
     /// Only those dead-lettered before this time: epoch milliseconds or ISO 8601
     #[arg(long, value_name = "WHEN", value_parser = units::instant)]

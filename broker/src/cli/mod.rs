@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout, and notices and errors to stderr.
 
 mod admin;
+mod arguments;
 mod backup;
 mod consume;
 mod dlq;
@@ -8,6 +9,7 @@ mod dump;
 mod interruption;
 mod memory;
 mod output;
+mod paths;
 mod produce;
 mod repair;
 mod scheduled;
@@ -17,13 +19,9 @@ mod why;
 
 use std::process::ExitCode;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::client::{AdminClient, Credentials, encode};
-use crate::model::name::{Namespace, TopicName};
-use crate::model::named::Named;
-use crate::model::time::Wall;
+use crate::client::{AdminClient, Credentials};
 
 const EXAMPLES: &str = "Examples:
   ebbline serve
@@ -129,64 +127,4 @@ fn execute(Cli { url, admin_url, credentials, command }: Cli) -> anyhow::Result<
 
 fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
-}
-
-fn namespace_path(namespace: &Namespace) -> String {
-    format!("/admin/v2/namespaces/{namespace}")
-}
-
-fn topic_path(topic: &TopicName) -> String {
-    format!("/admin/v2/{}/{}/{}", topic.domain(), topic.namespace, encode(&topic.local))
-}
-
-fn own_topic_path(topic: &TopicName) -> String {
-    format!("/ebbline/v1/topics/{}/{}", topic.namespace, encode(&topic.local))
-}
-
-/// The path under Ebbline's own routes of `tenant/namespace`, or of a topic.
-fn own_path(name: &str) -> anyhow::Result<String> {
-    if name.matches('/').count() == 1 {
-        return Ok(format!("/ebbline/v1/namespaces/{}", name.parse::<Namespace>()?));
-    }
-    Ok(own_topic_path(&name.parse()?))
-}
-
-/// Takes one of an enumeration's names, which the help and the completions then list.
-fn by_name<T: Named + Send + Sync>() -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(T::NAMES.iter().map(|(name, _)| *name)).try_map(|name| T::from_name(&name))
-}
-
-fn key_value(text: &str) -> Result<(String, String), String> {
-    text.split_once('=')
-        .map(|(key, value)| (key.into(), value.into()))
-        .ok_or_else(|| format!("{text:?} is not KEY=VALUE"))
-}
-
-fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}
-
-/// The two ways to say when a message is to be delivered.
-#[derive(clap::Args)]
-struct DeliveryTime {
-    /// Deliver after this long, such as 10s or 30m
-    #[arg(long, value_name = "TIME", value_parser = crate::model::units::duration_ms, conflicts_with = "deliver_at")]
-    deliver_after: Option<u64>,
-    /// Deliver at this time: epoch milliseconds, or such as 2030-01-31T09:00:00Z
-    #[arg(long, value_name = "WHEN", value_parser = crate::model::units::instant, allow_hyphen_values = true)]
-    deliver_at: Option<i64>,
-}
-
-impl DeliveryTime {
-    fn get(&self) -> Option<i64> {
-        self.deliver_at.or_else(|| self.deliver_after.map(|ms| now_ms().saturating_add_unsigned(ms)))
-    }
-
-    /// Seconds typed for milliseconds land in 1970.
-    fn warn_if_past(&self) {
-        if let Some(at) = self.deliver_at.filter(|&at| at < now_ms()) {
-            let time = Wall(at.max(0) as u64);
-            output::notice(format!("warning: {time} has passed, so there is no delay"));
-        }
-    }
 }

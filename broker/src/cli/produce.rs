@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use bytes::Bytes;
 
-use super::{DeliveryTime, key_value, now_ms, output};
+use super::arguments::{DeliveryTime, key_value, now_ms};
+use super::output;
 use crate::client::{Connection, Credentials, Event};
 use crate::wire::message::{Entry, Metadata};
 

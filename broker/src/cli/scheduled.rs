@@ -3,8 +3,9 @@
 use anyhow::Context;
 use serde_json::{Value, json};
 
+use super::arguments::DeliveryTime;
 use super::output::{self, cell, items};
-use super::{DeliveryTime, own_path, own_topic_path};
+use super::paths::{own_path, own_topic_path};
 use crate::client::{AdminClient, encode};
 use crate::model::name::TopicName;
 

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{now_ms, output};
+use super::arguments::now_ms;
+use super::output;
 use crate::model::units;
 use crate::node::auth;
 

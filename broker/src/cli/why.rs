@@ -1,7 +1,7 @@
 //! `ebbline why`.
 
 use super::output::{self, cell, items, size};
-use super::own_topic_path;
+use super::paths::own_topic_path;
 use crate::client::AdminClient;
 use crate::model::name::TopicName;
 

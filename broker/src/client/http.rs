@@ -8,7 +8,8 @@ use serde_json::Value;
 use ureq::http::{HeaderMap, Request, Response};
 use ureq::tls::{Certificate, TlsConfig};
 
-use super::Credentials;
+use super::credentials::Credentials;
+use super::failure::unreachable;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 const REPLY_BYTES_MAX: u64 = 1 << 30;
@@ -89,7 +90,7 @@ impl AdminClient {
         let request = request.body(if body.is_null() { String::new() } else { body.to_string() });
         match self.agent.run(request.with_context(|| format!("cannot make a request to {:?}", self.url))?) {
             Ok(response) => Ok(response),
-            Err(ureq::Error::Io(error)) => Err(super::unreachable(&self.url, &error)),
+            Err(ureq::Error::Io(error)) => Err(unreachable(&self.url, &error)),
             Err(error) => bail!("cannot reach {}: {error}", self.url),
         }
     }

@@ -9,7 +9,8 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::Credentials;
+use super::credentials::Credentials;
+use super::failure::unreachable;
 use crate::model::subscription_type::SubscriptionType;
 use crate::wire::PROTOCOL_VERSION;
 use crate::wire::commands::{self, EARLIEST};
@@ -57,8 +58,7 @@ impl Connection {
         };
         let given = address.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'));
         let (host, port) = given.unwrap_or((address, if is_secure { "6651" } else { "6650" }));
-        let socket =
-            TcpStream::connect(format!("{host}:{port}")).await.map_err(|error| super::unreachable(url, &error))?;
+        let socket = TcpStream::connect(format!("{host}:{port}")).await.map_err(|error| unreachable(url, &error))?;
         socket.set_nodelay(true)?;
         let token = credentials.token.as_deref();
         let connection = if is_secure {
@@ -66,7 +66,7 @@ impl Connection {
                 credentials.tls_ca.as_deref().context("a pulsar+ssl:// URL needs --tls-ca")?,
             )?;
             let stream = connector.connect(host.trim_matches(['[', ']']).to_owned().try_into()?, socket).await;
-            let (reader, writer) = tokio::io::split(stream.map_err(|error| super::unreachable(url, &error))?);
+            let (reader, writer) = tokio::io::split(stream.map_err(|error| unreachable(url, &error))?);
             Connection::over(reader, writer, token).await
         } else {
             let (reader, writer) = socket.into_split();

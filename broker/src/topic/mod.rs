@@ -15,6 +15,8 @@ mod subscription;
 mod sweep;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use context::{Context, Host, Index, Row};

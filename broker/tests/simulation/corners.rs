@@ -88,3 +88,44 @@ fn a_release_that_takes_several_commits_is_counted_in_full() {
         assert_eq!(stats["totalSize"], MESSAGES / 2 * entry.len() as u64);
     });
 }
+
+#[test]
+fn a_shard_closes_under_its_clients_and_leaves_nothing_running() {
+    simulate(async {
+        let mut world = World::new(1, 0).await;
+        let mut connection = world.connect().await.unwrap();
+        connection.subscribe("t", "s", Shared, 0).await.unwrap();
+        connection.create_producer("t", 0, None).await.unwrap();
+        connection.publish(0, 0, &Entry::default().encode());
+        assert!(matches!(connection.event().await.unwrap(), Event::Receipt(_)));
+        world.reopen().await;
+        assert!(matches!(connection.event().await.unwrap(), Event::ProducerClosed(0)));
+        assert!(matches!(connection.event().await.unwrap(), Event::ConsumerClosed(0)));
+        assert!(connection.create_producer("t", 1, None).await.is_err());
+        drop(connection);
+        rest(2000).await;
+        assert!(!world.keeps_former_shard());
+        assert_eq!(world.get(&format!("{TOPIC}/stats")).await.unwrap()["subscriptions"]["s"]["msgBacklog"], 1);
+    });
+}
+
+#[test]
+fn a_deletion_that_a_crash_interrupts_takes_everything_or_nothing() {
+    const SCHEMA: &str = "/admin/v2/schemas/public/default/t/schema";
+    let mut outcomes = std::collections::BTreeSet::new();
+    for after in 0..12 {
+        simulate(async {
+            let mut world = World::new(after, 0).await;
+            // Enough for the deletion to take several writes.
+            world.call("PUT", &format!("{TOPIC}/partitions"), 300).await.unwrap();
+            world.call("POST", SCHEMA, json!({ "type": "STRING" })).await.unwrap();
+            world.disk.cut_power_after(after);
+            _ = world.unless_stopped(world.call("DELETE", &format!("{TOPIC}/partitions"), ())).await;
+            world.reboot(None).await.unwrap();
+            world.check_invariants().await;
+            let topics = world.get(TOPICS).await.unwrap().as_array().unwrap().len();
+            outcomes.insert((topics, world.get(SCHEMA).await.is_ok()));
+        });
+    }
+    assert_eq!(outcomes, [(0, false), (300, true)].into());
+}

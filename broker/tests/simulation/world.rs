@@ -1,7 +1,7 @@
 //! A whole broker on the fake disk and a simulated clock. It is reached only as clients reach it:
 //! through the handlers of connections and of HTTP requests.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
@@ -15,8 +15,8 @@ use ebbline::model::records::TopicRecord;
 use ebbline::node::Node;
 use ebbline::server::{serve_connection, store_options};
 use ebbline::shard::Clock;
-use ebbline::shard::OpenError;
 use ebbline::shard::storage::records::Changes;
+use ebbline::shard::{OpenError, Services};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use ledger::{Access, FakeDisk, Store};
@@ -55,6 +55,7 @@ pub struct World {
     node: Arc<Node>,
     routes: TowerToHyperService<axum::Router>,
     grace_ms: u64,
+    former: Weak<Services>,
 }
 
 impl World {
@@ -71,7 +72,7 @@ impl World {
         let clock = Clock::simulated(wall);
         let node = Node::open(store, clock.clone(), settings, Default::default()).await?;
         let routes = TowerToHyperService::new(ebbline::admin::routes(node.clone(), Arc::default()));
-        Ok(World { disk, clock, node, routes, grace_ms })
+        Ok(World { disk, clock, node, routes, grace_ms, former: Weak::new() })
     }
 
     /// Cuts the power and starts again, perhaps to have it cut again after some steps.
@@ -87,6 +88,19 @@ impl World {
     /// What SIGTERM does.
     pub async fn stop(&self) {
         self.node.shard.stop().await.unwrap();
+    }
+
+    /// Closes the shard, and opens it again in the same process.
+    pub async fn reopen(&mut self) {
+        self.node.shard.close().await.unwrap();
+        let services = Arc::downgrade(&self.node.services);
+        self.reboot(None).await.unwrap();
+        self.former = services;
+    }
+
+    /// Whether any task still keeps the shard that was closed last.
+    pub fn keeps_former_shard(&self) -> bool {
+        self.former.strong_count() > 0
     }
 
     /// Writes what no request can, as damage or another release might have.

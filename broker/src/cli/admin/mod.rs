@@ -2,14 +2,12 @@
 
 mod namespaces;
 mod policies;
+mod request;
 mod subscriptions;
 mod topics;
 
 use std::ffi::OsString;
 
-use serde_json::Value;
-
-use super::output::{self, cell};
 use crate::client::AdminClient;
 use crate::model::name::TopicName;
 
@@ -59,34 +57,6 @@ pub fn with_long_flags(arguments: impl Iterator<Item = OsString>) -> impl Iterat
             .find(|(short, _)| *short == flag)
             .map_or_else(|| argument.clone(), |(_, long)| format!("{long}{value}").into())
     })
-}
-
-/// One request, and how its answer is shown.
-struct Request {
-    method: &'static str,
-    path: String,
-    body: Value,
-}
-
-fn request(method: &'static str, path: String) -> Request {
-    Request { method, path, body: Value::Null }
-}
-
-impl Request {
-    fn with(self, body: impl serde::Serialize) -> Request {
-        Request { body: serde_json::json!(body), ..self }
-    }
-
-    /// Prints a list of names a line each, and anything else as JSON.
-    fn send(self, client: &AdminClient) -> anyhow::Result<()> {
-        let reply = client.send(self.method, &self.path, &self.body)?.accepted()?;
-        match (reply.json(), reply.header("x-ebbline-messages")) {
-            (_, Some(count)) => output::line(format!("{count} messages acknowledged")),
-            (Value::Null, _) if self.method != "GET" => Ok(()),
-            (Value::Array(names), _) => names.iter().try_for_each(|name| output::line(cell(name))),
-            (value, _) => output::json(&value),
-        }
-    }
 }
 
 pub fn run(client: &AdminClient, command: Command) -> anyhow::Result<()> {

@@ -2,8 +2,10 @@
 
 use serde_json::json;
 
-use super::{Request, policies, request};
-use crate::cli::{namespace_path, output};
+use super::policies;
+use super::request::{Request, request};
+use crate::cli::output;
+use crate::cli::paths::namespace_path;
 use crate::client::encode;
 use crate::model::name::Namespace;
 use crate::model::records::Grant;

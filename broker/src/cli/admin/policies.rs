@@ -4,9 +4,10 @@ use std::str::FromStr;
 
 use anyhow::Context;
 
-use super::{Request, request};
-use crate::cli::by_name;
-use crate::cli::{namespace_path, output, topic_path};
+use super::request::{Request, request};
+use crate::cli::arguments::by_name;
+use crate::cli::output;
+use crate::cli::paths::{namespace_path, topic_path};
 use crate::model::name::{Namespace, TopicName};
 use crate::model::policy::{DelayedDelivery, Quota, QuotaAction, Retention, TopicCreation, TopicKind};
 use crate::model::refusal::Refusal;

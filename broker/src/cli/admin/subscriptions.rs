@@ -4,8 +4,10 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Request, request};
-use crate::cli::{dlq, now_ms, output, own_topic_path, topic_path};
+use super::request::{Request, request};
+use crate::cli::arguments::now_ms;
+use crate::cli::paths::{own_topic_path, topic_path};
+use crate::cli::{dlq, output};
 use crate::client::{AdminClient, encode};
 use crate::model::ids::MessageRef;
 use crate::model::name::TopicName;

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::{policies, request, subscriptions};
-use crate::cli::{namespace_path, output, topic_path};
+use super::request::request;
+use super::{policies, subscriptions};
+use crate::cli::output;
+use crate::cli::paths::{namespace_path, topic_path};
 use crate::client::AdminClient;
 use crate::model::name::{Namespace, TopicName};
 

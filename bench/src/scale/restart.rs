@@ -1,4 +1,4 @@
-//! `ebbline-bench scale`: what many topics, and a long backlog, cost a broker that has crashed.
+//! What many topics, and a long backlog, cost a broker that has crashed.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -20,16 +20,6 @@ const RESTARTS: usize = 3;
 const SETTLE_TIME: Duration = Duration::from_secs(2);
 const IDLE_TIME: Duration = Duration::from_secs(5);
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Each has a subscription and a small backlog
-    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    topics: u32,
-    /// The long backlog; a tenth of it is measured first
-    #[arg(long, value_name = "MIB", default_value_t = 20_480, value_parser = clap::value_parser!(u64).range(10..=1 << 24))]
-    backlog: u64,
-}
-
 /// Kills the broker, and returns the next one with the milliseconds until it was healthy.
 async fn crash(broker: Broker, dir: &Path) -> anyhow::Result<(Broker, f64)> {
     drop(broker);
@@ -39,7 +29,7 @@ async fn crash(broker: Broker, dir: &Path) -> anyhow::Result<(Broker, f64)> {
     Ok((broker, rounded(start.elapsed().as_secs_f64() * 1000.0)))
 }
 
-async fn many_topics(dir: &Path, count: u32) -> anyhow::Result<Value> {
+pub async fn many_topics(dir: &Path, count: u32) -> anyhow::Result<Value> {
     let (broker, topics) = (Broker::start(dir, &[])?, Vec::from_iter((0..count).map(|index| format!("topic-{index}"))));
     drop(Consumers::subscribe(&broker.url, &topics, "s", Exclusive).await?);
     let entry = load::entry(Metadata::default(), MESSAGE_BYTES, 1);
@@ -59,7 +49,7 @@ async fn many_topics(dir: &Path, count: u32) -> anyhow::Result<Value> {
     }))
 }
 
-async fn long_backlog(dir: &Path, size_mib: u64) -> anyhow::Result<Value> {
+pub async fn long_backlog(dir: &Path, size_mib: u64) -> anyhow::Result<Value> {
     let (mut broker, topics, mut results) = (Broker::start(dir, &[])?, ["backlog".to_owned()], json!({}));
     broker.create_subscription(&topics[0], "s").await?;
     let (entry, mut written) = (load::entry(Metadata::default(), MESSAGE_BYTES, BATCH), 0);
@@ -80,11 +70,7 @@ async fn long_backlog(dir: &Path, size_mib: u64) -> anyhow::Result<Value> {
     Ok(results)
 }
 
-pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
-    // The brokers inherit it, and cannot raise it.
-    setrlimit(Resource::Nofile, Rlimit { current: Some(OPEN_FILES), maximum: Some(OPEN_FILES) })?;
-    Ok(json!({
-        "manyTopics": many_topics(&dir.join("topics"), args.topics).await?,
-        "backlog": long_backlog(&dir.join("backlog"), args.backlog).await?,
-    }))
+/// The brokers inherit this limit, and cannot raise it. Nor can this process afterwards.
+pub fn limit_open_files() -> anyhow::Result<()> {
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: Some(OPEN_FILES), maximum: Some(OPEN_FILES) })?)
 }

@@ -1,0 +1,24 @@
+//! The paths of the routes that commands call.
+
+use crate::client::encode;
+use crate::model::name::{Namespace, TopicName};
+
+pub fn namespace_path(namespace: &Namespace) -> String {
+    format!("/admin/v2/namespaces/{namespace}")
+}
+
+pub fn topic_path(topic: &TopicName) -> String {
+    format!("/admin/v2/{}/{}/{}", topic.domain(), topic.namespace, encode(&topic.local))
+}
+
+pub fn own_topic_path(topic: &TopicName) -> String {
+    format!("/ebbline/v1/topics/{}/{}", topic.namespace, encode(&topic.local))
+}
+
+/// The path under Ebbline's own routes of `tenant/namespace`, or of a topic.
+pub fn own_path(name: &str) -> anyhow::Result<String> {
+    if name.matches('/').count() == 1 {
+        return Ok(format!("/ebbline/v1/namespaces/{}", name.parse::<Namespace>()?));
+    }
+    Ok(own_topic_path(&name.parse()?))
+}
