@@ -8,7 +8,7 @@ use bytes::{Bytes, BytesMut};
 use ebbline::model::subscription_type::SubscriptionType::Exclusive;
 use ebbline::wire::commands::{self, EARLIEST};
 use ebbline::wire::frame::{self, Command};
-use ebbline::wire::message::Metadata;
+use ebbline::wire::message::{Entry, Metadata};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -24,6 +24,10 @@ const MESSAGE_BYTES: usize = 5_000_000;
 /// Less than the time after which the broker closes a client that stalls inside a frame.
 const PAUSE: Duration = Duration::from_secs(5);
 const MESSAGES_PER_CONSUMER: u64 = 4;
+
+fn large_entry() -> Bytes {
+    Entry { metadata: Metadata::default(), payload: vec![1; MESSAGE_BYTES].into() }.encode()
+}
 
 /// A connection that reads and writes only when it is told to.
 struct Socket(TcpStream);
@@ -74,8 +78,7 @@ async fn send_with_a_pause(broker: &Broker, frame: &Bytes, goes_on_at: Instant) 
 }
 
 pub async fn slow_producers(dir: &Path) -> anyhow::Result<Value> {
-    let (entry, mut frame, mut results) =
-        (load::entry(Metadata::default(), MESSAGE_BYTES, 1), BytesMut::new(), json!({}));
+    let (entry, mut frame, mut results) = (large_entry(), BytesMut::new(), json!({}));
     frame::put_command(&mut frame, &commands::Send::default(), entry.len());
     frame.extend_from_slice(&entry);
     let frame = frame.freeze();
@@ -103,7 +106,7 @@ async fn read_after_a_pause(broker: &Broker, topic: &str) -> anyhow::Result<()> 
 }
 
 pub async fn stalled_consumers(dir: &Path) -> anyhow::Result<Value> {
-    let (entry, mut results) = (load::entry(Metadata::default(), MESSAGE_BYTES, 1), json!({}));
+    let (entry, mut results) = (large_entry(), json!({}));
     for count in [20, 200] {
         let broker = Broker::start(&dir.join(count.to_string()), &[])?;
         let topics: Vec<_> = (0..count).map(|number| format!("{TOPIC}-{number}")).collect();

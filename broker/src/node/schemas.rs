@@ -18,6 +18,8 @@ use crate::shard::{Clock, TopicHandle};
 use crate::wire::commands;
 
 const VERSIONS_MAX: usize = 1000;
+/// Of all versions of one topic. Each new producer has its schema compared with them.
+const TOTAL_BYTES_MAX: usize = 16 << 20;
 /// Stands in for the last version after a deletion: clients cache versions, so none is used twice.
 const DELETED: &str = "DELETED";
 
@@ -99,6 +101,11 @@ impl Schemas {
         if records.len() >= VERSIONS_MAX {
             return Err(Refusal::incompatible_schema(format!(
                 "{topic} has reached the limit of {VERSIONS_MAX} schema versions"
+            )));
+        }
+        if records.iter().map(|(_, record)| record.data.len()).sum::<usize>() + schema.data.len() > TOTAL_BYTES_MAX {
+            return Err(Refusal::incompatible_schema(format!(
+                "the schema versions of {topic} may take {TOTAL_BYTES_MAX} bytes together"
             )));
         }
         let version = records.last().map_or(0, |(last, _)| last + 1);

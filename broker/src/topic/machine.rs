@@ -320,7 +320,11 @@ impl Topic {
             return;
         }
         let view = &self.content.view(cx);
-        self.subscriptions.change_all(|subscription| _ = subscription.acknowledge(view, &entries));
+        self.subscriptions.change_all(|subscription| {
+            // Otherwise a crash could keep the release of an evicted entry, and undo the eviction of an older one.
+            subscription.save_cursor(&mut self.effects);
+            subscription.acknowledge(view, &entries);
+        });
         self.retention.forget(cx.index, &entries);
         self.letters.forget(&entries);
         self.ttl.forget(&entries);
