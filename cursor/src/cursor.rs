@@ -71,7 +71,13 @@ impl Cursor {
     /// Acknowledges whole entries, and returns those that were not acknowledged before.
     pub fn acknowledge(&mut self, positions: &PositionSet, log: &PositionSet) -> PositionSet {
         let fresh = &self.unacknowledged(positions) & log;
-        if !fresh.is_empty() {
+        if let Some(last) = fresh.last().filter(|&last| self.is_next_stretch(&fresh, last)) {
+            self.unsaved.any = true;
+            self.raise_floor(last.next());
+            if !self.acknowledged.is_empty() {
+                self.advance(log);
+            }
+        } else if !fresh.is_empty() {
             self.acknowledged |= &fresh;
             self.unsaved.acknowledged |= &fresh;
             self.unsaved.any = true;
@@ -81,6 +87,11 @@ impl Cursor {
             }
         }
         fresh
+    }
+
+    /// Whether `fresh` is every position from the floor up to `last`, as it is for a consumer that keeps its order.
+    fn is_next_stretch(&self, fresh: &PositionSet, last: Position) -> bool {
+        last.ledger == self.floor.ledger && fresh.len() == u64::from(last.entry - self.floor.entry) + 1
     }
 
     /// Acknowledges everything up to and including `last`, and returns what was not before.

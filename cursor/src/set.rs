@@ -54,7 +54,12 @@ impl PositionSet {
 
     /// Adds a position; `false` if it was there.
     pub fn insert(&mut self, position: Position) -> bool {
-        self.ledgers.entry(position.ledger).or_default().insert(position.entry)
+        self.entries_of(position.ledger).insert(position.entry)
+    }
+
+    /// The caller must not leave it empty.
+    fn entries_of(&mut self, ledger: u64) -> &mut RoaringBitmap {
+        self.ledgers.entry(ledger).or_default()
     }
 
     /// Removes a position; `false` if it was not there.
@@ -222,7 +227,21 @@ impl BitAnd for &PositionSet {
 
 impl Extend<Position> for PositionSet {
     fn extend<I: IntoIterator<Item = Position>>(&mut self, positions: I) {
-        positions.into_iter().for_each(|position| _ = self.insert(position));
+        // A run of neighbours goes in at once, and is then stored and compared as one.
+        let mut positions = positions.into_iter().peekable();
+        while let Some(first) = positions.next() {
+            let mut last = first.entry;
+            while let Some(next) =
+                positions.next_if(|next| next.ledger == first.ledger && Some(next.entry) == last.checked_add(1))
+            {
+                last = next.entry;
+            }
+            if last == first.entry {
+                self.insert(first);
+            } else {
+                self.entries_of(first.ledger).insert_range(first.entry..=last);
+            }
+        }
     }
 }
 

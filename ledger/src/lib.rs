@@ -62,5 +62,5 @@ pub use options::{Access, Options};
 pub use query::{LedgerInfo, Row};
 /// The version of `roaring` whose bitmaps this API takes and gives.
 pub use roaring;
-pub use store::{Stats, Store, Ticket};
+pub use store::{Gathering, Stats, Store, Ticket};
 pub use types::{EntryId, LedgerId, Owner, Position, Size, Tag, Tags};

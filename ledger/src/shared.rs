@@ -29,6 +29,8 @@ pub(crate) struct Queue {
     /// How many batches have ever been submitted: the last ticket.
     pub submitted: u64,
     pub closed: bool,
+    /// A caller has said that it is about to submit more.
+    pub is_gathering: bool,
 }
 
 pub(crate) struct ReadJob {
@@ -81,6 +83,8 @@ pub(crate) struct Shared {
     pub needs_salvage: AtomicBool,
     /// Set when the engine has stopped.
     pub outcome: OnceLock<Result<(), Error>>,
+    /// Apart from `progress`, so that those who wait only for this are not woken at every commit.
+    pub ended: Notify,
 }
 
 impl Shared {
@@ -115,6 +119,7 @@ impl Shared {
             damage: Mutex::default(),
             needs_salvage: AtomicBool::new(false),
             outcome: OnceLock::new(),
+            ended: Notify::new(),
         };
         (shared, read_jobs)
     }
@@ -140,6 +145,7 @@ impl Shared {
         self.close();
         self.outcome.get_or_init(|| outcome);
         self.progress.notify_waiters();
+        self.ended.notify_waiters();
     }
 
     /// Waits until `is_reached`, or fails with the reason why the engine stopped first.

@@ -70,6 +70,21 @@ impl Drop for Finisher {
     }
 }
 
+/// See [`Store::gather`].
+pub struct Gathering<'a>(&'a Shared);
+
+impl Drop for Gathering<'_> {
+    fn drop(&mut self) {
+        let mut queue = self.0.queue.lock();
+        queue.is_gathering = false;
+        let has_batches = !queue.batches.is_empty();
+        drop(queue);
+        if has_batches {
+            self.0.queue_changed.notify_one();
+        }
+    }
+}
+
 /// An open data directory. Clones are cheap and share it.
 #[derive(Clone)]
 pub struct Store(Arc<Closer>);
@@ -151,12 +166,21 @@ impl Store {
         shared.pending_bytes.fetch_add(batch.bytes(), Relaxed);
         queue.batches.push_back(Submitted { batch, waker });
         queue.submitted += 1;
-        let (ticket, is_first) = (Ticket(queue.submitted), queue.batches.len() == 1);
+        let (ticket, is_first) = (Ticket(queue.submitted), queue.batches.len() == 1 && !queue.is_gathering);
         drop(queue);
         if is_first || shared.pending_bytes.load(Relaxed) >= crate::engine::WORTH_A_WRITE_BYTES {
             shared.queue_changed.notify_one();
         }
         Ok(ticket)
+    }
+
+    /// For a caller that is about to submit several batches: until the result is dropped, a small one
+    /// does not start a write by itself. Keep it only for as long as submitting takes.
+    pub fn gather(&self) -> Gathering<'_> {
+        let mut queue = self.shared().queue.lock();
+        // What waits already has had its share of waiting, or callers that overlap could put it off for ever.
+        queue.is_gathering |= queue.batches.is_empty();
+        Gathering(self.shared())
     }
 
     /// Whether that batch, and so every earlier one, is on stable storage and readable.
@@ -200,9 +224,13 @@ impl Store {
 
     /// Waits until the store has been closed, or has stopped itself after a failed write.
     pub async fn stopped(&self) -> Result<(), Error> {
-        match self.shared().wait_until(|| false).await {
-            Err(Error::Closed) => Ok(()),
-            outcome => outcome,
+        loop {
+            let ended = self.shared().ended.notified();
+            match self.shared().outcome.get() {
+                Some(Err(Error::Closed)) => return Ok(()),
+                Some(outcome) => return outcome.clone(),
+                None => ended.await,
+            }
         }
     }
 

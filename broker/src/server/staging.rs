@@ -5,13 +5,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cursor::PositionSet;
+use cursor::{Position, PositionSet};
 
 use super::session::error_fields;
 use crate::model::ids::{LinkId, TopicId};
 use crate::model::message::Publish;
 use crate::model::refusal::Result;
-use crate::shard::{Driver, Link, TopicHandle};
+use crate::shard::{Driver, Link, TopicHandle, Unflushed};
 use crate::topic::Acknowledgement;
 use crate::wire::commands;
 
@@ -19,7 +19,7 @@ pub enum Event {
     Sends(Arc<Link>, Vec<Publish>),
     Flow(LinkId, u32),
     /// Of whole entries, with no receipt: what most acknowledgements are.
-    PlainAcks(LinkId, PositionSet),
+    PlainAcks(LinkId, Vec<Position>),
     Ack {
         link: Arc<Link>,
         parts: Result<Vec<Acknowledgement>>,
@@ -65,12 +65,7 @@ impl Staging {
         }
     }
 
-    pub fn add_plain_acks(
-        &mut self,
-        topic: &Arc<TopicHandle>,
-        link: LinkId,
-        entries: impl Iterator<Item = cursor::Position>,
-    ) {
+    pub fn add_plain_acks(&mut self, topic: &Arc<TopicHandle>, link: LinkId, entries: impl Iterator<Item = Position>) {
         let events = self.events_of(topic);
         match events.last_mut() {
             Some(Event::PlainAcks(last, gathered)) if *last == link => gathered.extend(entries),
@@ -81,8 +76,12 @@ impl Staging {
     /// Gives each topic its events.
     pub async fn flush(&mut self) {
         self.places.clear();
+        let services = self.turns.get(1).map(|(topic, _)| topic.services.clone());
+        // So that the sends to several topics share a write, and what those topics deliver shares one too.
+        let (_gathering, mut unflushed) =
+            (services.as_ref().map(|services| services.store.gather()), Unflushed::default());
         for (topic, events) in self.turns.drain(..) {
-            topic.with(|driver| run(driver, events)).await;
+            topic.with_unflushed(&mut unflushed, |driver| run(driver, events)).await;
         }
     }
 
@@ -104,7 +103,7 @@ fn run(driver: &mut Driver, events: Vec<Event>) {
             Event::Flow(link, permits) => driver.apply(|topic, cx| topic.grant_permits(cx, link, permits)),
             Event::PlainAcks(link, entries) => {
                 // It fails only for a consumer that has been closed, and nobody waits for an answer.
-                _ = acknowledge(driver, link, [Acknowledgement::Entries(entries)]);
+                _ = acknowledge(driver, link, [Acknowledgement::Entries(entries.into_iter().collect())]);
             }
             Event::Ack { link, parts, request_id } => {
                 let (error, message) = error_fields(&parts.and_then(|parts| acknowledge(driver, link.id, parts)));

@@ -10,7 +10,7 @@ use super::background::Background;
 use super::budget::Share;
 use super::clock::Alarm;
 use super::links::{Links, encode_reply};
-use super::peer::{Link, Peer};
+use super::peer::{Link, Peer, Unflushed};
 use super::pipeline::{Journals, Pipeline};
 use super::services::Services;
 use super::storage::records::{Changes, subscription_key};
@@ -25,7 +25,7 @@ use crate::model::time::Now;
 use crate::topic::{Context, Effect, Host, Inspection, ProducerRequest, Recovered, Reply, SubscribeRequest, Topic};
 use crate::wire::frame::{self, Command};
 
-/// After this long, or so many steps, a turn ends and the topic's task goes on with the rest.
+/// After this long, or so many steps, a turn ends and the topic's lane goes on with the rest.
 const TURN_TIME: Duration = Duration::from_micros(500);
 const STEPS_PER_TURN: usize = 256;
 /// Effects beyond this many are not worth keeping room for.
@@ -92,6 +92,7 @@ pub struct Driver {
     background: Background,
     alarm: Alarm,
     grace: Share,
+    unflushed: Unflushed,
 }
 
 impl Driver {
@@ -110,6 +111,7 @@ impl Driver {
             pipeline: Pipeline::new(services, id, end, journals, wakeup.waker()),
             alarm: services.clock.new_alarm(wakeup.waker()),
             grace: services.grace.share(),
+            unflushed: Unflushed::default(),
             background: Background { services: services.clone(), wakeup },
             name,
             id,
@@ -240,7 +242,7 @@ impl Driver {
                 if let Some(ms) = delivery.lateness_ms {
                     services.lateness.record(ms * 1000);
                 }
-                links.deliver(delivery);
+                links.deliver(delivery, &mut self.unflushed);
             }
             Effect::Detach { link, first_dropped } => links.detach(link, first_dropped),
 
@@ -272,7 +274,7 @@ impl Driver {
 
     /// Returns whether any message has become durable.
     fn confirm(&mut self) -> bool {
-        let arrived = self.pipeline.confirm();
+        let arrived = self.pipeline.confirm(&mut self.unflushed);
         arrived.map(|arrived| self.apply(|topic, cx| topic.add_arrived(cx, arrived))).is_some()
     }
 
@@ -284,10 +286,13 @@ impl Driver {
         self.confirm();
     }
 
-    /// Takes what the topic's task was woken for.
-    pub(super) fn take_completions(&mut self) {
+    /// Begins a turn with what the topic was called for.
+    pub(super) fn answer_call(&mut self) {
+        // First, so that nothing can happen unseen between looking and being callable again.
+        let completions = self.background.wakeup.take_completions();
         self.alarm.note_wakeup();
-        for completion in self.background.wakeup.take_completions() {
+        self.begin_turn();
+        for completion in completions {
             self.apply(|topic, cx| match completion {
                 Completion::Room(link) => topic.note_room(cx, link),
                 Completion::Pong(link) => topic.note_pong(link),
@@ -301,19 +306,18 @@ impl Driver {
     }
 
     /// Does what follows from the turn's events, for a while. Returns whether it got to the end of that.
-    pub(super) fn end_turn(&mut self, work: Work) -> bool {
+    pub(super) fn end_turn(&mut self, work: Work, unflushed: &mut Unflushed) -> bool {
         // First, so that the disk works while the subscriptions run.
         self.submit();
         let is_done = self.work(work);
+        unflushed.take_from(&mut self.unflushed);
         self.grace.set(self.topic.grace_bytes());
         self.surroundings.held_sends.set(self.topic.held_send_bytes());
         self.topic.effects().shrink_to(EFFECTS_KEPT);
 
         let now = self.surroundings.now;
         let deadline = self.topic.deadline(now);
-        // The task of a topic that has ended has to learn of that.
-        let must_end = self.topic.has_ended() && work == Work::WhatClientsWaitFor;
-        if !is_done || deadline.has_passed(now) || must_end {
+        if !is_done || deadline.has_passed(now) {
             self.background.wakeup.call();
         } else if let Some(time) = deadline.time() {
             self.alarm.ring_by(time);

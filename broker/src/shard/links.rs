@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cursor::Position;
 
-use super::peer::Link;
+use super::peer::{Link, Unflushed};
 use super::wakeup::{Completion, Wakeup};
 use crate::model::client::Library;
 use crate::model::ids::LinkId;
@@ -127,7 +127,7 @@ impl Links {
         }
     }
 
-    pub fn deliver(&self, delivery: Delivery) {
+    pub fn deliver(&self, delivery: Delivery, unflushed: &mut Unflushed) {
         let Delivery { consumer, position, payload, redelivery_count, open, epoch, .. } = delivery;
         let link = self.get(consumer);
         let command = commands::Message {
@@ -137,9 +137,7 @@ impl Links {
             redelivery_count,
             epoch,
         };
-        match &self.source {
-            Some(source) => link.peer.outbox.send_stored(&command, &payload, source, position),
-            None => link.peer.outbox.send_with(&command, &payload),
-        }
+        let stored_at = self.source.as_ref().map(|source| (source, position));
+        unflushed.note(&link.peer, link.peer.outbox.put(&command, &payload, stored_at));
     }
 }

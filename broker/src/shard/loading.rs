@@ -8,7 +8,7 @@ use ledger::{Damage, Store};
 
 use super::clock::Clock;
 use super::driver::Stored;
-use super::handle::TopicHandle;
+
 use super::memory::Memory;
 use super::pipeline::Journals;
 use super::services::{Errands, Services};
@@ -80,19 +80,18 @@ impl Unloaded {
         let reads = stream::iter(claimed).map(|stored| read_journals(&self.store, stored));
         // All before any starts, so that a failure leaves no task behind.
         let read: Vec<Stored> = reads.buffered(TOPICS_READ_AT_ONCE).try_collect().await?;
-        let start = |stored: Stored| {
+        let shard = Shard::start(services);
+        for stored in read {
             let policy = policy_of(&stored.name, &stored.record);
-            TopicHandle::start(&services, stored, policy, false)
-        };
-        let topics = read.into_iter().map(start).collect();
-
+            shard.add_topic(stored, policy, false);
+        }
         // What is left belongs to topics and subscriptions whose deletion a crash interrupted.
         let mut writer = Writer::new(&self.store, None);
         for entries in self.inventory.unclaimed() {
             writer.release(&entries);
         }
         writer.submit();
-        Ok((Shard::start(services, topics), errands))
+        Ok((shard, errands))
     }
 
     /// Takes a topic's entries out of the inventory.

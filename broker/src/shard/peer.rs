@@ -10,7 +10,7 @@ use super::memory::Memory;
 use crate::model::client::Client;
 use crate::model::ids::LinkId;
 use crate::wire::commands;
-use crate::wire::outbox::Outbox;
+use crate::wire::outbox::{Added, Outbox};
 
 pub struct Peer {
     pub outbox: Outbox,
@@ -74,5 +74,30 @@ impl Link {
     /// The sequence id of the first such send.
     pub fn first_dropped(&self) -> Option<u64> {
         self.first_dropped.get().copied()
+    }
+}
+
+/// Clients that turns have put something out for. They are written to when this is dropped, so
+/// that the output of several turns shares a write, and no topic is locked meanwhile.
+#[derive(Default)]
+pub struct Unflushed(Vec<Arc<Peer>>);
+
+impl Unflushed {
+    pub(super) fn note(&mut self, peer: &Arc<Peer>, added: Added) {
+        if added == Added::First {
+            self.0.push(peer.clone());
+        }
+    }
+
+    pub(super) fn take_from(&mut self, other: &mut Unflushed) {
+        self.0.append(&mut other.0);
+    }
+}
+
+impl Drop for Unflushed {
+    fn drop(&mut self) {
+        for peer in &self.0 {
+            peer.outbox.flush();
+        }
     }
 }

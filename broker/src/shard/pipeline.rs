@@ -13,7 +13,7 @@ use ledger::{Log, Tags, Ticket};
 use tokio::time::Instant;
 
 use super::links::receipt;
-use super::peer::{Link, Peer};
+use super::peer::{Link, Peer, Unflushed};
 use super::services::Services;
 use super::storage::LedgerKind;
 use super::storage::journal::{Journal, RecordKind};
@@ -172,7 +172,7 @@ impl Pipeline {
     }
 
     /// Sends what has waited long enough, and returns the messages that have become durable.
-    pub fn confirm(&mut self) -> Option<Arrived> {
+    pub fn confirm(&mut self, unflushed: &mut Unflushed) -> Option<Arrived> {
         let mut arrived = None::<Arrived>;
         while let Some(done) = self.submitted.pop_front_if(|first| self.services.store.is_durable(first.ticket)) {
             if matches!(done.waiting.first(), Some(AfterDurable::Stored { .. })) {
@@ -180,11 +180,12 @@ impl Pipeline {
             }
             for waiting in done.waiting {
                 match waiting {
-                    AfterDurable::Reply(peer, frame) => peer.outbox.send_frame(&frame),
+                    AfterDurable::Reply(peer, frame) => unflushed.note(&peer, peer.outbox.put_frame(&frame)),
                     AfterDurable::Stored { position, bytes, tags, receipt: owed } => {
                         arrived.get_or_insert_default().add(position, bytes, &tags);
                         if let Some((link, id)) = owed {
-                            link.peer.outbox.send(&receipt(&link, id, Some(position)));
+                            let added = link.peer.outbox.put(&receipt(&link, id, Some(position)), &Bytes::new(), None);
+                            unflushed.note(&link.peer, added);
                         }
                     }
                 }

@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 
 use super::driver::{Driver, Stored};
 use super::handle::TopicHandle;
+use super::lane::Lanes;
 use super::services::Services;
 use crate::model::ids::TopicId;
 use crate::model::name::TopicName;
@@ -21,14 +22,22 @@ const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Shard {
     services: Arc<Services>,
     topics: RwLock<BTreeMap<TopicId, Arc<TopicHandle>>>,
+    lanes: Lanes,
 }
 
 impl Shard {
-    pub(super) fn start(services: Arc<Services>, topics: Vec<Arc<TopicHandle>>) -> Arc<Shard> {
-        let topics = RwLock::new(topics.into_iter().map(|topic| (topic.id, topic)).collect());
-        let shard = Arc::new(Shard { services, topics });
+    pub(super) fn start(services: Arc<Services>) -> Arc<Shard> {
+        let shard = Arc::new(Shard { services, topics: RwLock::default(), lanes: Lanes::start() });
         tokio::spawn(shard.clone().keep_up());
         shard
+    }
+
+    /// `is_new` unless the catalogue has the topic already.
+    pub(super) fn add_topic(&self, stored: Stored, policy: TopicPolicy, is_new: bool) -> Arc<TopicHandle> {
+        let topic =
+            self.lanes.add(stored.record.id, |calls| TopicHandle::new(&self.services, calls, stored, policy, is_new));
+        self.topics.write().insert(topic.id, topic.clone());
+        topic
     }
 
     pub fn services(&self) -> &Arc<Services> {
@@ -48,14 +57,14 @@ impl Shard {
         let (id, created) = (TopicId(self.services.new_id()), self.services.clock.now().wall);
         let record = TopicRecord { id, created, properties, ..TopicRecord::default() };
         let stored = Stored { name, record, recovered: Default::default(), journals: Default::default() };
-        let topic = TopicHandle::start(&self.services, stored, policy, true);
-        self.topics.write().insert(id, topic.clone());
-        topic
+        self.add_topic(stored, policy, true)
     }
 
     pub async fn delete_topic(&self, topic: &TopicHandle) {
         self.topics.write().remove(&topic.id);
         topic.apply(Topic::delete).await;
+        // So that its lane lets go of it.
+        topic.call();
     }
 
     /// Waits until every change made so far is durable.
@@ -82,10 +91,8 @@ impl Shard {
         }
         self.services.catalogue.keep_second_copy();
         let outcome = self.services.store.close().await;
-        let topics = std::mem::take(&mut *self.topics.write());
-        for topic in topics.into_values() {
-            topic.abandon().await;
-        }
+        self.lanes.stop().await;
+        self.topics.write().clear();
         outcome
     }
 

@@ -1,6 +1,7 @@
-//! How the disk, sockets and alarms call a topic's task, without taking the topic's lock.
+//! How the disk, sockets and alarms call a topic, without taking the topic's lock.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Wake, Waker};
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use cursor::Position;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::model::ids::{LinkId, SubscriptionId};
+use crate::model::ids::{LinkId, SubscriptionId, TopicId};
 use crate::model::refusal::Result;
 use crate::topic::{ReadPurpose, Superseded, Unread};
 
@@ -21,19 +22,52 @@ pub enum Completion {
     Compaction(Result<Superseded>),
 }
 
+/// The topics of one lane that have been called, each at most once.
 #[derive(Default)]
+pub struct Calls {
+    topics: Mutex<Vec<TopicId>>,
+    arrived: Notify,
+}
+
+impl Calls {
+    pub fn is_anyone_waiting(&self) -> bool {
+        !self.topics.lock().is_empty()
+    }
+
+    pub async fn take(&self) -> Vec<TopicId> {
+        self.arrived.notified().await;
+        std::mem::take(&mut self.topics.lock())
+    }
+}
+
 pub struct Wakeup {
-    called: Notify,
+    topic: TopicId,
+    calls: Arc<Calls>,
+    is_called: AtomicBool,
     completions: Mutex<Vec<Completion>>,
 }
 
 impl Wakeup {
-    pub fn call(&self) {
-        self.called.notify_one();
+    /// It takes no calls before [`Wakeup::start`], since its lane does not know it yet.
+    pub fn new(topic: TopicId, calls: Arc<Calls>) -> Arc<Wakeup> {
+        Arc::new(Wakeup { topic, calls, is_called: AtomicBool::new(true), completions: Mutex::default() })
     }
 
-    pub async fn called(&self) {
-        self.called.notified().await;
+    pub fn start(&self) {
+        self.is_called.store(false, SeqCst);
+        self.call();
+    }
+
+    pub fn call(&self) {
+        if !self.is_called.swap(true, SeqCst) {
+            let mut topics = self.calls.topics.lock();
+            topics.push(self.topic);
+            let is_first = topics.len() == 1;
+            drop(topics);
+            if is_first {
+                self.calls.arrived.notify_one();
+            }
+        }
     }
 
     pub fn complete(&self, completion: Completion) {
@@ -41,7 +75,9 @@ impl Wakeup {
         self.call();
     }
 
+    /// Answers the call. Whatever happens from now on calls again.
     pub fn take_completions(&self) -> Vec<Completion> {
+        self.is_called.swap(false, SeqCst);
         std::mem::take(&mut self.completions.lock())
     }
 

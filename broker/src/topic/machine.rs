@@ -489,11 +489,12 @@ impl Topic {
 
     /// Makes durable entries part of the topic.
     pub fn add_arrived(&mut self, cx: &Context, mut arrived: Arrived) {
+        arrived.finish();
         self.intake.note_durable(cx.now, &arrived);
         if self.life == Life::Deleted {
             return self.effects.push(Effect::Release(arrived.all));
         }
-        arrived.all.optimize();
+
         let compress = self.content.entries.add(&arrived);
         self.content.schedule.add(&arrived, compress);
         self.ttl.add(&arrived);

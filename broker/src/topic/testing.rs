@@ -184,6 +184,7 @@ impl Fixture {
         for entry in entries {
             self.index.append(tags::describe(&entry, wall, wall), &mut arrived);
         }
+        arrived.finish();
         self.content.entries.add(&arrived);
         self.content.schedule.add(&arrived, false);
         arrived

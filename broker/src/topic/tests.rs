@@ -45,7 +45,7 @@ impl Harness {
                 other => self.effects.push(other),
             }
         }
-        if !arrived.all.is_empty() {
+        if !arrived.is_empty() {
             let cx =
                 Context { now: now(self.elapsed_ms), log_end: self.index.end(), index: &self.index, host: &self.host };
             self.topic.add_arrived(&cx, arrived);

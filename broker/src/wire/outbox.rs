@@ -1,13 +1,15 @@
-//! Bytes on their way to one socket. Any thread adds to them; one task writes them.
+//! Bytes on their way to one socket. Any thread adds to them. One task writes them, unless they are few
+//! and that task is idle: then whoever added them does, which saves waking it.
 //!
 //! A client that stops reading must not keep memory from the others. So when memory is short, its
 //! large entries are set aside, and are read from the store again once it goes on.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -33,6 +35,8 @@ const SLICES_PER_WRITE: usize = 64;
 const STALL_TIME: Duration = Duration::from_millis(250);
 /// This much of an entry stays in memory, to find out when a stalled socket goes on.
 const PROBE_BYTES: usize = 4 << 10;
+
+type Socket = Pin<Box<dyn AsyncWrite + Send>>;
 
 /// The memory that all outboxes share.
 pub trait OutputMemory: Send + Sync {
@@ -80,6 +84,10 @@ struct Queue {
     tail: BytesMut,
     waiting_for_room: Vec<Waker>,
     closed: bool,
+    /// Its task has ended.
+    is_abandoned: bool,
+    /// Here while nobody is writing.
+    idle_socket: Option<Socket>,
     /// The unsent bytes that are not in memory.
     set_aside: usize,
     charged: usize,
@@ -91,6 +99,27 @@ impl Queue {
             self.parts.push_back(Part::plain(self.tail.split().freeze()));
         }
     }
+}
+
+/// Whoever is first has to see to it that the outbox is flushed.
+#[must_use]
+#[derive(PartialEq)]
+pub enum Added {
+    First,
+    BehindOthers,
+}
+
+impl Added {
+    fn wake(self, outbox: &Outbox) {
+        if self == Added::First {
+            outbox.filled.notify_one();
+        }
+    }
+}
+
+enum Written {
+    ForNow,
+    ForGood,
 }
 
 /// The default has no limit on memory but its window.
@@ -115,22 +144,25 @@ impl Outbox {
 
     /// Sends a command followed by an entry.
     pub fn send_with(&self, command: &impl Command, entry: &Bytes) {
-        self.add(|tail| frame::put_command(tail, command, entry.len()), entry, None);
-    }
-
-    /// The same for an entry that can be read again.
-    pub fn send_stored(
-        &self,
-        command: &impl Command,
-        entry: &Bytes,
-        source: &Arc<dyn EntrySource>,
-        position: Position,
-    ) {
-        self.add(|tail| frame::put_command(tail, command, entry.len()), entry, Some((source, position)));
+        self.put(command, entry, None).wake(self);
     }
 
     pub fn send_frame(&self, frame: &Bytes) {
-        self.add(|_| {}, frame, None);
+        self.add(|_| {}, frame, None).wake(self);
+    }
+
+    /// Adds a command and its entry, perhaps with the place from which that can be read again.
+    pub fn put(
+        &self,
+        command: &impl Command,
+        entry: &Bytes,
+        stored_at: Option<(&Arc<dyn EntrySource>, Position)>,
+    ) -> Added {
+        self.add(|tail| frame::put_command(tail, command, entry.len()), entry, stored_at)
+    }
+
+    pub fn put_frame(&self, frame: &Bytes) -> Added {
+        self.add(|_| {}, frame, None)
     }
 
     fn add(
@@ -138,11 +170,11 @@ impl Outbox {
         put_head: impl FnOnce(&mut BytesMut),
         rest: &Bytes,
         stored_at: Option<(&Arc<dyn EntrySource>, Position)>,
-    ) {
+    ) -> Added {
         const HEAD_BYTES: usize = 256;
         let queue = &mut *self.queue.lock();
         if queue.closed {
-            return;
+            return Added::BehindOthers;
         }
         let (was_empty, is_copied) = (queue.parts.is_empty() && queue.tail.is_empty(), rest.len() <= COPIED_BYTES_MAX);
         if is_copied && queue.tail.len() + HEAD_BYTES + rest.len() > BLOCK_BYTES {
@@ -160,7 +192,37 @@ impl Outbox {
             queue.parts.push_back(Part { stored_at, ..Part::plain(rest.clone()) });
         }
         self.charge(queue);
-        if was_empty {
+        if was_empty { Added::First } else { Added::BehindOthers }
+    }
+
+    /// Gets what has been put on its way.
+    pub fn flush(&self) {
+        let mut queue = self.queue.lock();
+        // More than one block is left to the task.
+        let is_little = queue.parts.is_empty();
+        let Some(mut socket) = queue.idle_socket.take_if(|_| is_little) else {
+            drop(queue);
+            return self.filled.notify_one();
+        };
+        let mut bytes = queue.tail.split().freeze();
+        drop(queue);
+        // The task finds out by itself if the socket is full, or has failed.
+        let context = &mut Context::from_waker(Waker::noop());
+        let written =
+            if let Poll::Ready(Ok(written)) = socket.as_mut().poll_write(context, &bytes) { written } else { 0 };
+        let is_done = written == bytes.len() && socket.as_mut().poll_flush(context).is_ready();
+        bytes.advance(written);
+
+        let queue = &mut *self.queue.lock();
+        if queue.is_abandoned {
+            return;
+        }
+        queue.idle_socket = Some(socket);
+        if !bytes.is_empty() {
+            queue.parts.push_front(Part::plain(bytes));
+        }
+        self.note_sent(queue, written);
+        if !(is_done && queue.parts.is_empty() && queue.tail.is_empty()) || queue.closed {
             self.filled.notify_one();
         }
     }
@@ -205,25 +267,40 @@ impl Outbox {
     }
 
     /// After an error the socket is shut down, so that the client comes back.
-    pub async fn write_to(&self, mut socket: impl AsyncWrite + Unpin) -> io::Result<()> {
+    pub async fn write_to(&self, socket: impl AsyncWrite + Send + 'static) -> io::Result<()> {
         let _emptied = EmptiedOnDrop(self);
-        let outcome = self.write_until_closed(&mut socket).await;
-        outcome.and(socket.shutdown().await)
+        let mut socket: Socket = Box::pin(socket);
+        loop {
+            match self.write_everything(&mut socket).await {
+                Ok(Written::ForNow) => socket = self.rest(socket).await,
+                outcome => return outcome.and(socket.shutdown().await),
+            }
+        }
     }
 
-    async fn write_until_closed(&self, socket: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    /// Leaves the socket to others until there is something for this task.
+    async fn rest(&self, socket: Socket) -> Socket {
+        self.queue.lock().idle_socket = Some(socket);
+        loop {
+            self.filled.notified().await;
+            if let Some(socket) = self.queue.lock().idle_socket.take() {
+                return socket;
+            }
+        }
+    }
+
+    async fn write_everything(&self, socket: &mut Socket) -> io::Result<Written> {
         let mut parts = VecDeque::new();
         loop {
             let is_closed = self.take_parts(&mut parts);
             let Some(first) = parts.front_mut() else {
                 if is_closed {
-                    return Ok(());
+                    return Ok(Written::ForGood);
                 }
-                if let Ok(flushed) = timeout(STALL_TIME, socket.flush()).await {
-                    flushed?;
-                    self.filled.notified().await;
+                match timeout(STALL_TIME, socket.flush()).await {
+                    Ok(flushed) => return flushed.map(|()| Written::ForNow),
+                    Err(_) => continue,
                 }
-                continue;
             };
             if first.is_set_aside() {
                 self.bring_back(first).await?;
@@ -258,7 +335,10 @@ impl Outbox {
         if left > 0 {
             parts[0].advance(left);
         }
-        let queue = &mut *self.queue.lock();
+        self.note_sent(&mut self.queue.lock(), written);
+    }
+
+    fn note_sent(&self, queue: &mut Queue, written: usize) {
         let unsent = self.unsent.fetch_sub(written, Relaxed) - written;
         self.charge(queue);
         if unsent < self.window() / 2 {
@@ -303,8 +383,13 @@ impl Drop for EmptiedOnDrop<'_> {
     fn drop(&mut self) {
         let (outbox, mut queue) = (self.0, self.0.queue.lock());
         // It keeps looking as full as it was, so that no topic takes it for a fast client.
-        *queue =
-            Queue { closed: true, set_aside: outbox.unsent.load(Relaxed), charged: queue.charged, ..Queue::default() };
+        *queue = Queue {
+            closed: true,
+            is_abandoned: true,
+            set_aside: outbox.unsent.load(Relaxed),
+            charged: queue.charged,
+            ..Queue::default()
+        };
         outbox.charge(&mut queue);
     }
 }

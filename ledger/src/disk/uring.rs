@@ -2,7 +2,8 @@
 //!
 //! tokio-uring hands its queue to the kernel only when the runtime parks or the queue is full, so
 //! a write would wait while the next frame is being filled. Here the queue has one slot, and a
-//! no-op queued behind each operation pushes that operation out at once.
+//! no-op queued behind each large operation pushes that operation out at once. After a small one the
+//! thread is about to park, and the no-op would only cost it another wake-up.
 
 use std::io;
 use std::rc::Rc;
@@ -16,6 +17,8 @@ use super::{Buffer, Pending};
 
 const COMPLETION_SLOTS: u32 = 256;
 
+const PUSHED_BYTES_MIN: usize = 64 << 10;
+
 pub(crate) struct Uring;
 
 impl Uring {
@@ -26,13 +29,15 @@ impl Uring {
     }
 }
 
-fn submit(operation: impl Future<Output = io::Result<Buffer>> + 'static) -> Pending<Buffer> {
+fn submit(bytes: usize, operation: impl Future<Output = io::Result<Buffer>> + 'static) -> Pending<Buffer> {
     let mut operation = operation.boxed_local();
     // The first poll queues it; whoever awaits it later replaces the waker.
     if let Some(result) = (&mut operation).now_or_never() {
         return std::future::ready(result).boxed_local();
     }
-    tokio_uring::no_op().now_or_never();
+    if bytes >= PUSHED_BYTES_MIN {
+        tokio_uring::no_op().now_or_never();
+    }
     operation
 }
 
@@ -45,7 +50,7 @@ impl Transport for Uring {
     }
 
     fn read(file: Rc<File>, offset: u64, buffer: Buffer) -> Pending<Buffer> {
-        submit(async move {
+        submit(buffer.len(), async move {
             let (length, mut buffer) = file.read_at(buffer, offset).await;
             buffer.truncate(length?);
             Ok(buffer)
@@ -53,7 +58,7 @@ impl Transport for Uring {
     }
 
     fn write(file: Rc<File>, offset: u64, mut buffer: Buffer) -> Pending<Buffer> {
-        submit(async move {
+        submit(buffer.len(), async move {
             // After a short write, writing the rest either finishes it or yields the real error.
             let mut written = 0;
             while written < buffer.len() {

@@ -146,7 +146,7 @@ impl Committer<'_> {
         let mut queue = shared.queue.lock();
         // The more the device has to do already, the longer a frame can go on filling for free.
         let worth_a_write = (in_flight_bytes / 2).clamp(WORTH_A_WRITE_BYTES, FRAME_BYTES);
-        if self.in_flight.len() >= IN_FLIGHT_OF_ANY_SIZE
+        if (self.in_flight.len() >= IN_FLIGHT_OF_ANY_SIZE || queue.is_gathering)
             && shared.pending_bytes.load(Relaxed) - in_flight_bytes < worth_a_write
         {
             return false;

@@ -8,7 +8,9 @@ use crate::model::time::Wall;
 
 #[derive(Default)]
 pub struct Arrived {
+    /// Complete once [`Arrived::finish`] has been called.
     pub all: PositionSet,
+    positions: Vec<Position>,
     pub size: Size,
     /// Each with its delivery time.
     pub delayed: Vec<(Wall, Position)>,
@@ -21,9 +23,18 @@ pub struct Arrived {
 }
 
 impl Arrived {
+    pub fn is_empty(&self) -> bool {
+        self.size.entries == 0
+    }
+
+    /// All at once, because neighbours then go into the set as one run.
+    pub fn finish(&mut self) {
+        self.all.extend(self.positions.drain(..));
+    }
+
     pub fn add(&mut self, position: Position, bytes: u64, tags: &Tags) {
         let size = Size::of_entry(bytes, tags[tags::MESSAGES]);
-        self.all.insert(position);
+        self.positions.push(position);
         self.size += size;
         if tags[tags::DUE] != 0 {
             self.delayed.push((Wall(tags[tags::DUE]), position));

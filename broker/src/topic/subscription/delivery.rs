@@ -150,7 +150,7 @@ impl Run<'_> {
         }
 
         let rows = view.index.rows_to_deliver(&positions);
-        let (mut handled, mut not_due, sent_before) = (PositionSet::default(), Vec::new(), self.outcome.bytes);
+        let (mut handled, mut not_due, sent_before) = (Vec::with_capacity(rows.len()), Vec::new(), self.outcome.bytes);
         let mut progress = if rows.is_empty() { Progress::Stop } else { Progress::GoOn };
         for (row, cached) in rows {
             let due = view.schedule.times().due(&row);
@@ -162,9 +162,9 @@ impl Run<'_> {
                     break;
                 }
             }
-            handled.insert(row.position);
+            handled.push(row.position);
         }
-        let queue = &mut self.dispatcher.queue;
+        let (queue, handled) = (&mut self.dispatcher.queue, PositionSet::from_iter(handled));
         queue.ready -= &handled;
         queue.due.remove(&handled);
         for key in not_due {
