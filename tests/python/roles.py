@@ -77,8 +77,8 @@ def route_patterns():
             elif match := re.fullmatch(r'(?:&format!\()?"(.*)"\)?', argument):
                 texts = [match[1]]
             else:
-                assert argument.removeprefix("super::") in constants, f"{path.name}: what route is {argument}?"
-                texts = [constants[argument.removeprefix("super::")]]
+                assert argument.rsplit("::")[-1] in constants, f"{path.name}: what route is {argument}?"
+                texts = [constants[argument.rsplit("::")[-1]]]
             if texts == ["{base}/{route}"]:
                 table = re.findall(r'\(\s*"\w+",\s*"(\w*)",\s*"(\w*)",\s*"\w*",?\s*\)', source)
                 texts = [f"{{NAMESPACE}}/{name}" for name, _ in table if name]
