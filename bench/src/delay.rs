@@ -13,6 +13,7 @@ use tokio::io::AsyncReadExt;
 
 use crate::broker::{Broker, own_path};
 use crate::load::{self, Answer, Consumers, Pace};
+use crate::probe;
 use crate::report::{self, Latency, median, mib, rounded};
 
 const TOPIC: &str = "waiting";
@@ -162,7 +163,7 @@ async fn burst(broker: &Broker, count: u64, per_second: f64) -> anyhow::Result<V
         Answer::Ack
     };
     let drain = async { consumers.take_count(count, 1, note).await.map(|()| now_ms() - due) };
-    let ((ms, other), peak) = broker.process.with_peak_memory(load::with_probe(&broker.url, drain)).await?;
+    let ((ms, other), peak) = broker.process.with_peak_memory(probe::publishing_beside(&broker.url, drain)).await?;
     Ok(
         json!({ "messages": count, "drainMs": ms, "outOfOrder": out_of_order, "peakMemoryMib": mib(peak), "otherTopicPublishUs": other.describe() }),
     )

@@ -1,7 +1,7 @@
 //! Producers and consumers that put load on a broker.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
@@ -112,20 +112,6 @@ pub async fn publish(
 /// Publishes `count` copies of `entry` at full speed.
 pub async fn fill(url: &str, topics: &[String], entry: &Bytes, count: u64) -> anyhow::Result<()> {
     publish(url, topics, Pace::full_speed(entry), |number, _| (number < count).then(|| entry.clone())).await.map(drop)
-}
-
-/// Runs `work`, and meanwhile measures small publishes at a fixed rate from another thread.
-pub async fn with_probe<T>(url: &str, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, Latency)> {
-    let (url, working) = (url.to_owned(), Arc::new(()));
-    let goes_on = Arc::downgrade(&working);
-    let probe = tokio::task::spawn_blocking(move || {
-        let (topics, small) = (["probe".into()], entry(Metadata::default(), 1024, 1));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(publish(&url, &topics, Pace::Rate(1000.0), |_, _| goes_on.upgrade().map(|_| small.clone())))
-    });
-    let outcome = work.await;
-    drop(working);
-    Ok((outcome?, probe.await??))
 }
 
 #[derive(Clone, Copy, PartialEq)]

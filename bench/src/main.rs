@@ -6,8 +6,10 @@ mod catch_up;
 mod delay;
 mod fio;
 mod letters;
+mod light_load;
 mod load;
 mod plot;
+mod probe;
 mod process;
 mod reclaim;
 mod report;
@@ -48,6 +50,8 @@ enum Benchmark {
     Cursor(acks::Args),
     /// Publishing and consuming through a broker process
     Broker(wire::Args),
+    /// What a lone message costs in latency, CPU and blocks, straight after a heavy load
+    LightLoad(light_load::Args),
     /// Disk against live bytes, and bytes written for each byte published
     Reclaim(reclaim::Args),
     /// The cost of failing messages, and of many dead letters
@@ -79,6 +83,7 @@ async fn main() -> anyhow::Result<()> {
             Benchmark::Ledger(args) => store::run(dir, args).await,
             Benchmark::Cursor(args) => acks::run(args),
             Benchmark::Broker(args) => wire::run(dir, args).await,
+            Benchmark::LightLoad(args) => light_load::run(dir, args).await,
             Benchmark::Reclaim(args) => reclaim::run(dir, args).await,
             Benchmark::DeadLetters(args) => letters::run(dir, args).await,
             Benchmark::Delay(args) => delay::run(dir, args).await,

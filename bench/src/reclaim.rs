@@ -12,13 +12,14 @@ use serde_json::{Value, json};
 
 use crate::broker::{Broker, pulsar_path};
 use crate::load::{self, Answer, Consumers, Pace};
+use crate::probe;
 use crate::report::{self, mib, rounded};
 
 const MESSAGE_BYTES: u64 = 1024;
 const BATCH: u32 = 32;
 const VARIANTS: u64 = 8;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
-const BASELINE_TIME: Duration = Duration::from_secs(3);
+const BASELINE_TIME: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -78,17 +79,18 @@ async fn survivors(broker: &Broker, count: u64) -> anyhow::Result<Value> {
         })
         .await?;
 
-    let (_, baseline) = load::with_probe(&broker.url, tokio::time::sleep(BASELINE_TIME).map(Ok)).await?;
+    let (_, baseline) = probe::publishing_beside(&broker.url, tokio::time::sleep(BASELINE_TIME).map(Ok)).await?;
     let (mut samples, written) = (Samples::new(), broker.process.written_bytes()?);
     ids.chunks(100).for_each(|hundred| {
         consumers.connection.acknowledge(0, hundred[1..].iter().copied().map(MessageId::new).collect())
     });
     consumers.connection.close_consumer(0).await?;
     let needed = message(0).len() as u64 * count.div_ceil(100);
-    let (seconds, during) = load::with_probe(&broker.url, samples.until_settled(broker, needed)).await?;
+    let settling = probe::bare_beside(samples.until_settled(broker, needed));
+    let ((seconds, bare), during) = probe::publishing_beside(&broker.url, settling).await?;
     Ok(json!({
         "secondsToSettle": seconds, "mibWrittenMeanwhile": mib(broker.process.written_bytes()? - written),
-        "publishBaselineUs": baseline.describe(), "publishDuringUs": during.describe(),
+        "publishBaselineUs": baseline.describe(), "publishDuringUs": during.describe(), "bareProbeUs": bare.describe(),
         "publishP99Ratio": rounded(during.microseconds(99.0) as f64 / baseline.microseconds(99.0) as f64), "secondsDiskLiveMib": samples.rows,
     }))
 }

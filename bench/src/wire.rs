@@ -48,18 +48,27 @@ pub struct Args {
     pid: Option<u32>,
 }
 
+/// What is published.
+#[derive(Clone, Copy)]
+pub struct Traffic {
+    pub message_size: u32,
+    pub batch: u32,
+    /// Messages a second, or else full speed.
+    pub rate: Option<u32>,
+}
+
 #[derive(Default)]
-struct Round {
-    entries: u64,
-    publish: Latency,
-    end_to_end: Latency,
+pub struct Round {
+    pub entries: u64,
+    pub publish: Latency,
+    pub end_to_end: Latency,
     elapsed: Duration,
 }
 
 /// Publishes for `length`, and ends when every subscription has had everything.
-async fn round(
+pub async fn round(
     url: &str,
-    args: &Args,
+    args: Traffic,
     topics: &[String],
     consumers: &mut [Consumers],
     length: Duration,
@@ -125,7 +134,8 @@ async fn read_backlog(url: &str, args: &Args, topics: &[String], entries: u64) -
 }
 
 async fn measure(url: &str, process: Process, args: &Args) -> anyhow::Result<Value> {
-    let run = fastrand::u64(..);
+    let (run, traffic) =
+        (fastrand::u64(..), Traffic { message_size: args.message_size, batch: args.batch, rate: args.rate });
     let topics: Vec<_> =
         (0..args.topics).map(|index| format!("persistent://public/default/bench-{run:x}-{index}")).collect();
     let mut consumers = subscribe(url, args, &topics).await?;
@@ -135,12 +145,12 @@ async fn measure(url: &str, process: Process, args: &Args) -> anyhow::Result<Val
         load::fill(url, &topics, &load::entry(Metadata::default(), args.message_size as usize, args.batch), entries)
             .await?;
     } else {
-        round(url, args, &topics, &mut consumers, WARM_UP).await?;
+        round(url, traffic, &topics, &mut consumers, WARM_UP).await?;
     }
     let (cpu, written) = (process.cpu_seconds()?, process.written_bytes()?);
     let (round, peak_bytes) = match backlog {
         Some(entries) => process.with_peak_memory(read_backlog(url, args, &topics, entries)).await?,
-        None => process.with_peak_memory(round(url, args, &topics, &mut consumers, args.seconds)).await?,
+        None => process.with_peak_memory(round(url, traffic, &topics, &mut consumers, args.seconds)).await?,
     };
     let (cpu, written) = (process.cpu_seconds()? - cpu, process.written_bytes()? - written);
     let messages = round.entries as f64 * f64::from(args.batch);

@@ -63,13 +63,9 @@ impl Backup {
         let Some(from) = self.next else { return Ok(None) };
         let (owners, positions): (Vec<_>, Vec<_>) = {
             let layout = self.frozen.layout.read();
-            let first = layout.extent_from(from).map_or(from, |extent| extent.first);
-            let entries = layout.extents.range(first..).flat_map(|(_, extent)| {
+            let entries = layout.extents_from(from).flat_map(|(owner, extent)| {
                 let start = if extent.first.ledger == from.ledger { from.entry } else { 0 };
-                extent
-                    .live_entries()
-                    .into_range(start..)
-                    .map(|entry| (extent.owner, Position { entry, ..extent.first }))
+                extent.live_entries().into_range(start..).map(move |entry| (owner, Position { entry, ..extent.first }))
             });
             entries.take(PIECE_ENTRIES).unzip()
         };

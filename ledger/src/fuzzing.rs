@@ -2,7 +2,7 @@
 //! find by itself, so that the parsers behind them are reached.
 
 use crate::Tag;
-use crate::format::index::{Index, Table};
+use crate::format::index::{self, Index, Table};
 use crate::format::manifest::{self, Edit};
 use crate::format::{FileName, Header, cold, frame};
 use crate::layout::Layout;
@@ -28,6 +28,13 @@ pub fn parse_stored(bytes: &[u8]) {
         }
     }
 
-    _ = Edit::decode(bytes).and_then(|edit| Layout::from_edits(vec![edit]));
+    for version in 1..=crate::format::VERSION {
+        _ = Edit::decode(bytes, version).and_then(|edit| Layout::from_edits(vec![edit]));
+    }
+    _ = index::decode_copy(
+        FileName::IndexCopy(0),
+        0,
+        &[&Header::default().encode(FileName::IndexCopy(0)), bytes].concat(),
+    );
     _ = (manifest::decode_file(bytes), cold::unpack(bytes));
 }

@@ -1,7 +1,7 @@
 //! A bounded set of mapped, verified segment indexes.
 //!
-//! A log segment's frames say all that its index does, so a damaged one is made up from them,
-//! as far as no hole has been punched in their tables of contents.
+//! No index is the only place that has its rows. A log segment's frames say all that its index does,
+//! and a segment that has no frames, or has had holes punched in them, has a second copy of it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,8 +12,9 @@ use bytes::Bytes;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use crate::disk::Mapper;
-use crate::format::index::{Index, OpenTable};
+use crate::disk::{Mapper, guarded};
+use crate::format::index::{self, Index, OpenTable};
+use crate::format::manifest::{SegmentKind, SegmentRecord};
 use crate::format::{FileName, frame};
 use crate::types::SegmentId;
 use crate::{Damage, Error, LedgerId};
@@ -21,16 +22,22 @@ use crate::{Damage, Error, LedgerId};
 /// A mapping holds no descriptor, but the kernel allows a process only 65,530 of them.
 const MAPPINGS_MAX: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 
-#[derive(Clone)]
-pub(crate) enum Loaded {
-    Mapped(Index),
-    /// Each ledger's rows as far as the frames give them, and what is wrong with the index.
-    Damaged(Arc<BTreeMap<LedgerId, OpenTable>>, Damage),
+pub(crate) enum Tables {
+    /// Its bytes have to be [`guarded`].
+    Index(Index),
+    /// Each ledger's rows, as far as the frames give them.
+    FromFrames(BTreeMap<LedgerId, OpenTable>),
+}
+
+pub(crate) struct Loaded {
+    pub tables: Tables,
+    /// What is wrong with the index's own file.
+    pub damage: Option<Damage>,
 }
 
 pub(crate) struct Indexes {
     pub mapper: Mapper,
-    loaded: Mutex<LruCache<SegmentId, Loaded>>,
+    loaded: Mutex<LruCache<SegmentId, Arc<Loaded>>>,
 }
 
 impl Indexes {
@@ -46,36 +53,55 @@ impl Indexes {
     }
 
     /// An error may pass, as running out of descriptors does, and is not remembered.
-    pub fn get(&self, id: SegmentId, salt: u64) -> Result<Loaded, Error> {
-        if let Some(loaded) = self.loaded.lock().get(&id) {
+    pub fn get(&self, segment: SegmentRecord) -> Result<Arc<Loaded>, Error> {
+        if let Some(loaded) = self.loaded.lock().get(&segment.id) {
             return Ok(loaded.clone());
         }
-        let file = FileName::Index(id);
-        let loaded = match self.contents(file).and_then(|bytes| Index::verify(file, salt, bytes)) {
-            Err(Error::Damaged(damage)) => Loaded::Damaged(Arc::new(self.rebuild(id, salt)?), damage),
-            index => Loaded::Mapped(index?),
-        };
-        let _evicted = self.loaded.lock().push(id, loaded.clone());
+        let loaded = Arc::new(self.load(segment)?);
+        let _evicted = self.loaded.lock().push(segment.id, loaded.clone());
         Ok(loaded)
+    }
+
+    fn load(&self, segment: SegmentRecord) -> Result<Loaded, Error> {
+        if segment.kind == SegmentKind::Unindexed {
+            return Ok(Loaded { tables: self.read_frames(segment)?, damage: None });
+        }
+        let file = FileName::Index(segment.id);
+        let verify = |bytes: Bytes| guarded(&bytes, || Index::verify(file, segment.salt, bytes.clone()));
+        let damage = match self.contents(file).and_then(verify) {
+            Err(Error::Damaged(damage)) => Some(damage),
+            index => return Ok(Loaded { tables: Tables::Index(index?), damage: None }),
+        };
+        let tables = match self.read_copy(segment) {
+            Err(Error::Damaged(_)) => self.read_frames(segment)?,
+            copy => Tables::Index(copy?),
+        };
+        Ok(Loaded { tables, damage })
+    }
+
+    pub fn read_copy(&self, segment: SegmentRecord) -> Result<Index, Error> {
+        let file = FileName::IndexCopy(segment.id);
+        index::decode_copy(file, segment.salt, &self.contents(file)?)
+    }
+
+    fn read_frames(&self, segment: SegmentRecord) -> Result<Tables, Error> {
+        let bytes = match self.contents(FileName::Log(segment.id)) {
+            Err(Error::Damaged(_)) => Bytes::new(),
+            contents => contents?,
+        };
+        let mut tables: BTreeMap<LedgerId, OpenTable> = BTreeMap::new();
+        for entry in frame::all_entries(&bytes, segment.salt) {
+            let table = tables.entry(entry.position.ledger).or_default();
+            table.extend([(entry.position.entry, entry.place(), &entry.tags)]);
+        }
+        Ok(Tables::FromFrames(tables))
     }
 
     pub fn is_loaded(&self, id: SegmentId) -> bool {
         self.loaded.lock().contains(&id)
     }
 
-    fn rebuild(&self, id: SegmentId, salt: u64) -> Result<BTreeMap<LedgerId, OpenTable>, Error> {
-        let segment = match self.contents(FileName::Log(id)) {
-            Err(Error::Damaged(_)) => Bytes::new(),
-            contents => contents?,
-        };
-        let mut tables: BTreeMap<LedgerId, OpenTable> = BTreeMap::new();
-        for entry in frame::all_entries(&segment, salt) {
-            tables.entry(entry.position.ledger).or_default().push(entry.position.entry, entry.place(), &entry.tags);
-        }
-        Ok(tables)
-    }
-
-    /// Unmaps an index, so that unlinking it frees its bytes.
+    /// Unmaps an index, so that its next use checks it again, and unlinking it frees its bytes.
     pub fn forget(&self, id: SegmentId) {
         let _evicted = self.loaded.lock().pop(&id);
     }

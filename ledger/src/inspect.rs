@@ -5,9 +5,10 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::format::index::Index;
+use crate::format::index::{self, Index};
 use crate::format::manifest::{self, SegmentKind};
 use crate::format::{ENTRY_CHECKSUM_BYTES, FileName, HEADER_BYTES, Header, entry_is_intact, frame};
+use crate::layout::Segment;
 use crate::{Damage, Error, Owner, Position, ReadError, Size, Store};
 
 /// The format version that this release writes.
@@ -31,26 +32,32 @@ pub struct SegmentInfo {
 
 /// Lists the segments in the order in which they were begun.
 pub fn segments(store: &Store) -> Vec<SegmentInfo> {
-    let layout = store.shared().layout.read();
-    let describe = |segment: &crate::layout::Segment| SegmentInfo {
+    let layout = &store.shared().layout;
+    store.shared().measure_releases();
+    let describe = |segment: Segment| SegmentInfo {
         file: segment.file().to_string(),
         state: match segment.record.kind {
             SegmentKind::Open => "open",
-            SegmentKind::Sealed => "sealed",
+            SegmentKind::Sealed | SegmentKind::Unindexed => "sealed",
             SegmentKind::Cold => "cold",
         },
         disk_bytes: segment.disk_bytes(),
         live: segment.live,
-        extents: layout
-            .extents_in(segment.record.id)
-            .map(|extent| (extent.first, Position { entry: extent.last, ..extent.first }))
-            .collect(),
+        extents: layout.extents_in(segment.id()).iter().map(|extent| (extent.first, extent.last_position())).collect(),
     };
-    layout.segments.values().map(describe).collect()
+    layout.segments().map(describe).collect()
 }
 
-/// Reads every live entry of a segment and returns the ones that are damaged.
+/// Reads every live entry of a segment and returns the ones that are damaged. Damage that has cost no entry
+/// is added to [`Store::damage`].
 pub async fn verify(store: &Store, segment: &SegmentInfo) -> Result<Vec<(Position, Damage)>, Error> {
+    let (shared, id) = (store.shared(), FileName::parse(&segment.file).and_then(FileName::segment));
+    if let Some(segment) =
+        id.and_then(|id| shared.layout.segment(id)).filter(|it| it.index_copy_bytes > 0 && !it.is_dead())
+        && let Err(Error::Damaged(damage)) = shared.indexes.read_copy(segment.record)
+    {
+        shared.report(&damage);
+    }
     let all = |&(first, last): &(Position, Position)| {
         (first.entry..=last.entry).map(move |entry| Position { entry, ..first })
     };
@@ -91,10 +98,15 @@ pub fn read_lone_file(path: &Path) -> Result<LoneFile, Error> {
     if file == FileName::Backup {
         return Err(Error::IsBackup);
     }
-    let (header, mut lone) = (Header::decode(file, &header)?, LoneFile::default());
-    let bytes = Bytes::from(read_start(path, 1 << 30)?);
+    let (bytes, mut lone) = (Bytes::from(read_start(path, 1 << 30)?), LoneFile::default());
+    if let FileName::Manifest | FileName::NewManifest = file {
+        let contents = manifest::decode_file(&bytes)?;
+        lone.damage.extend(contents.loss.or(contents.mended));
+        return Ok(lone);
+    }
+    let header = Header::decode(file, &header)?;
     match file {
-        FileName::Manifest | FileName::NewManifest => lone.damage.extend(manifest::decode_file(&bytes)?.damage),
+        FileName::IndexCopy(_) => drop(index::decode_copy(file, header.salt, &bytes)?),
         FileName::Index(_) => drop(Index::verify(file, header.salt, bytes)?),
         FileName::Log(_) => {
             for entry in frame::all_entries(&bytes, header.salt) {
@@ -111,7 +123,7 @@ pub fn read_lone_file(path: &Path) -> Result<LoneFile, Error> {
                 }
             }
         }
-        FileName::Cold(_) | FileName::Lock | FileName::Reserve | FileName::Backup => {}
+        _ => {}
     }
     Ok(lone)
 }

@@ -50,7 +50,9 @@ mod query;
 mod read;
 mod shared;
 mod store;
+mod threads;
 mod types;
+mod visit;
 
 pub use backup::{Backup, BackupReader};
 pub use batch::Batch;

@@ -29,6 +29,8 @@ pub struct Options {
     pub segment_bytes: u64,
     /// The most that recently written frames may take in memory, and the most that recent reads may.
     pub cache_bytes: usize,
+    /// The most that may be on its way to the disk before [`Store::room`](crate::Store::room) waits.
+    pub pending_bytes: usize,
     /// Tags that sealed indexes also keep in sorted order, for fast searches by value.
     pub sorted_tags: Vec<Tag>,
     /// Whether to try io_uring before falling back to threads.
@@ -45,6 +47,7 @@ impl Default for Options {
             access: Access::Write,
             segment_bytes: 32 << 20,
             cache_bytes: 32 << 20,
+            pending_bytes: 16 << 20,
             sorted_tags: Vec::new(),
             io_uring: true,
             seed: None,
@@ -54,6 +57,10 @@ impl Default for Options {
 }
 
 impl Options {
+    pub(crate) fn sorted_tag_bits(&self) -> u16 {
+        self.sorted_tags.iter().fold(0, |mask, tag| mask | tag.bit())
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         if !is_segment_size(self.segment_bytes) {
             return Err(Error::Options("a segment is a multiple of 4 KiB, from 32 KiB to 1 GiB"));

@@ -6,7 +6,7 @@ use roaring::RoaringBitmap;
 
 use crate::format::index::{Table, partition_point};
 use crate::layout::Extent;
-use crate::query::Visit;
+use crate::visit::Visit;
 use crate::{EntryId, LedgerId, Position, Store, Tag};
 
 type Key = (u64, Position);
@@ -23,10 +23,12 @@ impl Lowest {
     }
 
     fn add(&mut self, key: Key) {
-        if self.keys.len() >= self.limit {
-            self.keys.pop();
+        if !self.is_past(key) {
+            if self.keys.len() >= self.limit {
+                self.keys.pop();
+            }
+            self.keys.push(key);
         }
-        self.keys.push(key);
     }
 }
 
@@ -49,14 +51,14 @@ impl Visit<'_> {
         if is_sorted { keys.next() } else { Some(after) }
     }
 
-    fn add_keys_after(&self, tag: Tag, after: Key, is_wanted: impl Fn(EntryId) -> bool, best: &mut Lowest) {
-        let Some((is_sorted, keys)) = self.keys(tag, after) else { return };
-        for key in keys {
-            match best.is_past(key) {
-                true if is_sorted => break,
-                false if key > after && is_wanted(key.1.entry) && self.extent.is_live(key.1.entry) => best.add(key),
-                _ => {}
-            }
+    /// The first keys after `after` that have a place in `best`.
+    fn keys_for(&self, best: &Lowest, tag: Tag, after: Key, is_wanted: impl Fn(EntryId) -> bool) -> Vec<Key> {
+        let Some((is_sorted, keys)) = self.keys(tag, after) else { return Vec::new() };
+        let is_candidate = |key: &Key| *key > after && is_wanted(key.1.entry) && self.extent.is_live(key.1.entry);
+        if is_sorted {
+            keys.take_while(|&key| !best.is_past(key)).filter(is_candidate).take(best.limit).collect()
+        } else {
+            keys.filter(|&key| !best.is_past(key)).filter(is_candidate).collect()
         }
     }
 }
@@ -78,10 +80,11 @@ impl Store {
         // Extents are searched in the order of their first keys, so most need not be searched at all.
         let mut extents = Vec::new();
         for (ledger, entries) in among {
-            self.shared().visit_each(ledger, entries, has_tag, |visit| {
-                let Extent { first, last, .. } = *visit.extent;
-                extents.extend(visit.lowest_after(tag, after).map(|lowest| (lowest, first, last, entries)));
-            });
+            let lowest = |visit: Visit, live: RoaringBitmap| {
+                let first = Position { ledger, entry: live.min()? };
+                Some((visit.lowest_after(tag, after)?, first, visit.extent.last, entries))
+            };
+            extents.extend(self.shared().visit_each(ledger, entries, has_tag, lowest).flatten());
         }
         extents.sort_unstable_by_key(|&(lowest, ..)| lowest);
         let mut best = Lowest { keys: BinaryHeap::new(), limit };
@@ -90,13 +93,13 @@ impl Store {
             while !best.is_past(lowest) && from.entry <= last {
                 let search = |visit: Visit| {
                     let is_wanted = |entry| (from.entry..=last).contains(&entry) && entries.contains(entry);
-                    visit.add_keys_after(tag, after, is_wanted, &mut best);
-                    visit.extent.last
+                    (visit.keys_for(&best, tag, after, is_wanted), visit.extent.last)
                 };
-                let Some(next) = self.shared().visit(from, has_tag, search).and_then(|end| end.checked_add(1)) else {
-                    break;
-                };
-                from.entry = next;
+                let Some((keys, end)) = self.shared().visit(from, has_tag, search) else { break };
+                for key in keys {
+                    best.add(key);
+                }
+                from.entry = end + 1;
             }
         }
         best.keys.into_sorted_vec()

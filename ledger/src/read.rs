@@ -3,6 +3,7 @@
 //! Readers pin nothing. A segment may be reused or punched under a read; the entry's checksum
 //! then fails, and the entry is looked up again to tell a move or a release from damage.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 
@@ -10,8 +11,9 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot;
 
+use crate::disk::is_unreadable;
 use crate::format::{self, BLOCK, ENTRY_CHECKSUM_BYTES, FileName, cold};
-use crate::indexes::Loaded;
+
 use crate::shared::{ReadJob, Shared};
 use crate::types::Place;
 use crate::{Damage, Error, Position, ReadError, Row, Store};
@@ -20,6 +22,7 @@ use crate::{Damage, Error, Position, ReadError, Row, Store};
 const GAP_BYTES_MAX: u64 = 32 << 10;
 const READ_BYTES_MAX: u64 = 1 << 20;
 const READS_IN_FLIGHT_PER_CALL: usize = 16;
+const MISSING: &str = "the file is missing";
 
 /// One read, and the rows that it serves.
 struct Stretch {
@@ -54,6 +57,34 @@ fn plan(mut wanted: Vec<(FileName, usize, Place)>) -> Vec<Stretch> {
 }
 
 impl Stretch {
+    fn of(file: FileName, rows: &[(usize, Place)]) -> Stretch {
+        let spans = || rows.iter().map(|(_, place)| place.span());
+        let (start, end) = (spans().map(|span| span.start).min(), spans().map(|span| span.end).max());
+        let (start, end) = (start.unwrap_or(0), end.unwrap_or(0));
+        Stretch { file, bytes: start - start % BLOCK as u64..end, rows: rows.to_vec() }
+    }
+
+    /// Two shorter reads, unless they would be of the same blocks.
+    fn halves(&self) -> Option<[Stretch; 2]> {
+        let (first, second) = self.rows.split_at(self.rows.len() / 2);
+        let is_divisible = self.bytes.end - self.bytes.start > BLOCK as u64
+            && first.first().zip(second.last()).is_some_and(|(a, b)| a.1.offset != b.1.offset);
+        is_divisible.then(|| [Stretch::of(self.file, first), Stretch::of(self.file, second)])
+    }
+
+    /// Gives each of its rows a result.
+    fn fill_in(&self, read: &Result<Bytes, ReadError>, rows: &[Row], results: &mut [Result<Bytes, ReadError>]) {
+        let bytes = match read {
+            Ok(bytes) => bytes,
+            Err(error) => return self.rows.iter().for_each(|&(index, _)| results[index] = Err(error.clone())),
+        };
+        for (&(index, place), payload) in self.rows.iter().zip(self.payloads(bytes, rows)) {
+            let what = || format!("entry {} fails its checksum", rows[index].position);
+            results[index] =
+                payload.ok_or_else(|| ReadError::Corrupt(Damage::new(self.file, place.offset.into(), what())));
+        }
+    }
+
     /// Cuts this stretch's payloads out of its `bytes`; `None` where a checksum fails.
     fn payloads<'a>(&'a self, bytes: &'a Bytes, rows: &'a [Row]) -> impl Iterator<Item = Option<Bytes>> + 'a {
         // A payload keeps its whole buffer alive, so a few in a large buffer are copied out.
@@ -93,7 +124,10 @@ impl Shared {
         match answer.await.map_err(|_| stopped())? {
             Ok(buffer) => Ok(Bytes::from_owner(buffer)),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                Err(ReadError::Corrupt(Damage::new(file, 0, "the file is missing")))
+                Err(ReadError::Corrupt(Damage::new(file, 0, MISSING)))
+            }
+            Err(cause) if is_unreadable(&cause) => {
+                Err(ReadError::Corrupt(Damage::new(file, offset, format!("the disk cannot read it: {cause}"))))
             }
             Err(cause) => Err(ReadError::Unavailable(Error::io(format!("read {file}"), cause))),
         }
@@ -122,18 +156,17 @@ impl Shared {
                 None => results[index] = Err(self.why_unindexed(row)),
             }
         }
-        let mut reads = stream::iter(plan(wanted))
-            .map(|stretch| async move { (self.read_stretch(&stretch).await, stretch) })
-            .buffered(READS_IN_FLIGHT_PER_CALL);
-        while let Some((bytes, stretch)) = reads.next().await {
-            match bytes {
-                Err(error) => stretch.rows.iter().for_each(|&(index, _)| results[index] = Err(error.clone())),
-                Ok(bytes) => {
-                    for (&(index, place), payload) in stretch.rows.iter().zip(stretch.payloads(&bytes, rows)) {
-                        let what = || format!("entry {} fails its checksum", rows[index].position);
-                        results[index] = payload
-                            .ok_or_else(|| ReadError::Corrupt(Damage::new(stretch.file, place.offset.into(), what())));
-                    }
+        let mut stretches = plan(wanted);
+        while !stretches.is_empty() {
+            let mut reads = stream::iter(std::mem::take(&mut stretches))
+                .map(|stretch| async move { (self.read_stretch(&stretch).await, stretch) })
+                .buffered(READS_IN_FLIGHT_PER_CALL);
+            while let Some((bytes, stretch)) = reads.next().await {
+                // One bad sector fails a whole read, and must cost only the entries in it.
+                let is_bad_sector = matches!(&bytes, Err(ReadError::Corrupt(damage)) if damage.what != MISSING);
+                match is_bad_sector.then(|| stretch.halves()).flatten() {
+                    Some(halves) => stretches.extend(halves),
+                    None => stretch.fill_in(&bytes, rows, &mut results),
                 }
             }
         }
@@ -141,21 +174,28 @@ impl Shared {
     }
 
     fn why_unindexed(&self, row: &Row) -> ReadError {
-        let id = row.source.file.segment().unwrap_or_default();
-        match self.indexes.get(id, row.source.salt) {
-            Ok(Loaded::Damaged(_, damage)) => ReadError::Corrupt(damage),
-            Err(error) => ReadError::Unavailable(error),
-            Ok(_) => {
-                ReadError::Corrupt(Damage::new(FileName::Index(id), 0, format!("entry {} has no row", row.position)))
-            }
+        let file = FileName::Index(row.source.file.segment().unwrap_or_default());
+        let known = self.damage.lock().get(&file.to_string()).cloned();
+        match self.outcome.get() {
+            Some(Err(error)) => ReadError::Unavailable(error.clone()),
+            _ => ReadError::Corrupt(
+                known.unwrap_or_else(|| Damage::new(file, 0, format!("entry {} has no row", row.position))),
+            ),
         }
     }
 
     pub async fn read(&self, rows: &[Row]) -> Vec<Result<Bytes, ReadError>> {
         let mut results = self.read_in_place(rows).await;
+        let mut suspected = BTreeSet::new();
         for (row, result) in rows.iter().zip(&mut results) {
             let mut tried = row.source;
             while let Err(ReadError::Corrupt(damage)) = result {
+                // The fault may be in the index, if its file has changed since it was checked.
+                if let Some(id) = tried.file.segment().filter(|&id| {
+                    !self.is_damaged(FileName::Index(id)) && !self.is_damaged(tried.file) && suspected.insert(id)
+                }) {
+                    self.indexes.forget(id);
+                }
                 let now = self.rows([row.position]);
                 match now.first() {
                     None => *result = Err(ReadError::Released),

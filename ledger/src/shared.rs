@@ -1,8 +1,8 @@
 //! What the handles on any thread share with the engine, which alone changes the layout.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use parking_lot::{Mutex, RwLock};
@@ -12,7 +12,7 @@ use crate::cache::{RecentReads, TailCache};
 use crate::disk::{Buffer, Mapper};
 use crate::format::FileName;
 use crate::indexes::Indexes;
-use crate::layout::Layout;
+use crate::layout::{Layout, LockedLayout};
 use crate::{Batch, Damage, Error, Options};
 
 const READS_QUEUED_MAX: usize = 256;
@@ -52,13 +52,20 @@ pub(crate) struct Meters {
     pub unlisted_bytes: AtomicU64,
 }
 
+/// Closes the store when it is dropped.
+pub(crate) struct Closer(pub Arc<Shared>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
 pub(crate) struct Shared {
     pub options: Options,
     pub io_path: String,
     pub epoch: u64,
-    pub layout: RwLock<Layout>,
-    /// Held while a frame is applied to the layout, which takes several steps.
-    pub applying: Mutex<()>,
+    pub layout: LockedLayout,
     /// While any backup is under way, no bytes are freed.
     pub backups: AtomicUsize,
     pub indexes: Indexes,
@@ -100,9 +107,9 @@ impl Shared {
             options,
             io_path,
             epoch,
-            layout: RwLock::new(layout),
+            layout: LockedLayout::new(layout),
             indexes: Indexes::new(mapper),
-            applying: Mutex::default(),
+
             backups: AtomicUsize::new(0),
             cache: RwLock::default(),
             recent_reads: Mutex::default(),
@@ -126,7 +133,7 @@ impl Shared {
 
     /// A copy that reads through the same engine, and that later frames do not change.
     pub fn freeze(&self) -> Shared {
-        let layout = (self.applying.lock(), self.layout.read().clone()).1;
+        let layout = self.layout.read().clone();
         let options = Options { cache_bytes: 0, ..self.options.clone() };
         let (frozen, _) = Shared::new(self.indexes.mapper.clone(), self.io_path.clone(), options, layout, self.epoch);
         Shared { reads: self.reads.clone(), ..frozen }
@@ -166,6 +173,12 @@ impl Shared {
     pub fn is_damaged(&self, file: FileName) -> bool {
         let known = self.damage.lock();
         !known.is_empty() && known.contains_key(&file.to_string())
+    }
+
+    /// For a file that is gone, or has been replaced. Returns whether it was damaged.
+    pub fn forget_damage(&self, file: FileName) -> bool {
+        let mut known = self.damage.lock();
+        !known.is_empty() && known.remove(&file.to_string()).is_some()
     }
 
     pub fn report(&self, damage: &Damage) {

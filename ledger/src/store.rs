@@ -6,16 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::Waker;
 
-use tokio::sync::oneshot;
-
-use crate::disk::{Directory, Disk, FakeDisk, RealDisk, Threads, Uring};
+use crate::disk::FakeDisk;
 use crate::engine::Engine;
 use crate::format::{BLOCK, frame};
-use crate::shared::{Shared, Submitted};
+use crate::shared::{Closer, Shared, Submitted};
+use crate::threads::{self, Finisher};
 use crate::{Access, Batch, Damage, Error, LedgerId, Options, Size};
-
-const BLOCKING_THREADS_MAX: usize = 16;
-const PENDING_BYTES_MAX: usize = 16 << 20;
 
 /// A submitted batch's place in line. Batches become durable in the order of their tickets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,28 +44,6 @@ pub struct Stats {
     pub damaged_files: u64,
 }
 
-/// Closes the store when the last handle goes.
-struct Closer(Arc<Shared>);
-
-impl Drop for Closer {
-    fn drop(&mut self) {
-        self.0.close();
-    }
-}
-
-/// Tells those who wait that the engine has ended, also if it panicked.
-struct Finisher {
-    shared: Arc<Shared>,
-    is_closed: bool,
-}
-
-impl Drop for Finisher {
-    fn drop(&mut self) {
-        let broken_off = || Err(Error::io("go on", std::io::Error::other("the store's thread has ended")));
-        self.shared.finish(if self.is_closed { Ok(()) } else { broken_off() });
-    }
-}
-
 /// See [`Store::gather`].
 pub struct Gathering<'a>(&'a Shared);
 
@@ -96,37 +70,18 @@ impl std::fmt::Debug for Store {
 }
 
 impl Store {
-    /// Opens or creates the store in `path`, recovers it, and starts its thread.
+    /// Opens or creates the store in `path`, recovers it, and starts its threads.
     pub async fn open(path: impl AsRef<Path>, options: Options) -> Result<Store, Error> {
-        let (path, (opened, store)) = (path.as_ref().to_owned(), oneshot::channel());
-        let thread = std::thread::Builder::new().name("ledger".into());
-        thread
-            .spawn(move || drop(run_thread(&path, options, opened)))
-            .map_err(|cause| Error::io("start a thread", cause))?;
-        store.await.map_err(|_| Error::Closed)?
+        Ok(Store(Arc::new(threads::start(path.as_ref(), options).await?)))
     }
 
     /// For tests, and not promised. It works while the returned future is polled.
     #[doc(hidden)]
     pub async fn open_on(disk: FakeDisk, options: Options) -> Result<(Store, impl Future<Output = ()>), Error> {
-        Store::start(disk, options).await.map(|(store, engine)| (store, async { drop(engine.await) }))
-    }
-
-    async fn start(
-        disk: impl Disk + 'static,
-        options: Options,
-    ) -> Result<(Store, impl Future<Output = Finisher>), Error> {
-        let (engine, read_jobs) = Engine::recover(Rc::new(disk), options).await?;
-        let store = Store(Arc::new(Closer(engine.shared.clone())));
-        let mut finisher = Finisher { shared: engine.shared.clone(), is_closed: false };
-        let run = async move {
-            match engine.run(read_jobs).await {
-                Ok(()) => finisher.is_closed = true,
-                failed => finisher.shared.finish(failed),
-            }
-            finisher
-        };
-        Ok((store, run))
+        let (engine, committer) = Engine::recover(Rc::new(disk.clone()), options).await?;
+        let (store, mut finisher) =
+            (Store(Arc::new(Closer(engine.shared.clone()))), Finisher::new(engine.shared.clone()));
+        Ok((store, async move { finisher.note(engine.run(committer.run(disk)).await) }))
     }
 
     pub(crate) fn shared(&self) -> &Shared {
@@ -204,10 +159,10 @@ impl Store {
         self.durable(self.submit(batch, None)?).await
     }
 
-    /// Waits while more than 16 MiB are on their way to the disk.
+    /// Waits while more than [`Options::pending_bytes`] are on their way to the disk.
     pub async fn room(&self) -> Result<(), Error> {
         let shared = self.shared();
-        let has_room = || shared.pending_bytes.load(Relaxed) <= PENDING_BYTES_MAX;
+        let has_room = || shared.pending_bytes.load(Relaxed) <= shared.options.pending_bytes;
         if has_room() { Ok(()) } else { shared.wait_until(has_room).await }
     }
 
@@ -272,39 +227,11 @@ impl Store {
             moved_bytes: meters.moved_bytes.load(Relaxed),
             damaged_files: meters.damaged_files.load(Relaxed),
         };
-        for segment in self.shared().layout.read().segments.values() {
+        self.shared().measure_releases();
+        for segment in self.shared().layout.segments() {
             stats.live += segment.live;
             stats.disk_bytes += segment.disk_bytes();
         }
         stats
-    }
-}
-
-type Opened = oneshot::Sender<Result<Store, Error>>;
-
-async fn serve(disk: impl Disk + 'static, options: Options, opened: Opened) -> Option<Finisher> {
-    let (store, engine) = match Store::start(disk, options).await {
-        Ok((store, engine)) => (Ok(store), Some(engine)),
-        Err(error) => (Err(error), None),
-    };
-    drop(opened.send(store));
-    Some(engine?.await)
-}
-
-/// Its runtime is gone when it returns, so nothing touches the directory once the result is dropped.
-fn run_thread(path: &Path, options: Options, opened: Opened) -> Option<Finisher> {
-    let directory = match Directory::open(path, options.access != Access::Read) {
-        Ok(directory) => directory,
-        Err(error) => return opened.send(Err(error)).ok().and(None),
-    };
-    match options.io_uring.then(Uring::runtime) {
-        Some(Ok(runtime)) => return runtime.block_on(serve(RealDisk::<Uring>::new(directory), options, opened)),
-        Some(Err(refusal)) => tracing::warn!("io_uring is refused here ({refusal}); using threads, as durably"),
-        None => {}
-    }
-    match tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(BLOCKING_THREADS_MAX).build()
-    {
-        Ok(runtime) => runtime.block_on(serve(RealDisk::<Threads>::new(directory), options, opened)),
-        Err(cause) => opened.send(Err(Error::io("start a runtime", cause))).ok().and(None),
     }
 }

@@ -60,3 +60,27 @@ async fn a_ledger_rolls_over_by_size_and_by_age_and_an_oversized_entry_is_reject
     store.commit(batch).await.unwrap();
     store.close().await.unwrap();
 }
+
+#[tokio::test]
+async fn an_index_that_is_cut_short_while_it_is_mapped_is_damage_and_costs_nothing() {
+    for length in [0, 4096, 10_001] {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(directory.path(), options(true, Access::Write)).await.unwrap();
+        let (mut log, mut batch) = (Log::new(&store, Owner::default(), Rollover::default()), Batch::default());
+        let payload = |number: usize| Bytes::from(number.to_string());
+        let mut append = |number| log.append(&mut batch, Tags::default(), payload(number), 0).unwrap();
+        let positions: Vec<_> = (0..4000).map(&mut append).collect();
+        store.commit(batch).await.unwrap();
+        store.close().await.unwrap();
+
+        let store = Store::open(directory.path(), options(true, Access::Write)).await.unwrap();
+        store.load_index(positions[0]);
+        let index = std::fs::File::options().write(true).open(directory.path().join("0000000001.idx")).unwrap();
+        assert!(index.metadata().unwrap().len() > length);
+        index.set_len(length).unwrap();
+        let read: Vec<Bytes> = store.read(&store.rows(positions)).await.into_iter().map(Result::unwrap).collect();
+        assert_eq!(read, (0..4000).map(payload).collect::<Vec<_>>());
+        assert_eq!(store.stats().damaged_files, 1);
+        store.close().await.unwrap();
+    }
+}

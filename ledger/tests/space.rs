@@ -2,25 +2,15 @@
 
 mod common;
 
-use common::{SEGMENT, SORTED, Workload, contents, open, rest, simulate};
+use common::{SEGMENT, SORTED, Workload, append_noise, contents, open, open_with, release, rest, simulate};
 use ebbline_ledger::FakeDisk;
-use ebbline_ledger::{Batch, Log, Owner, Position, Rollover, Store, Tags};
+use ebbline_ledger::{Access, Error, Log, Owner, Position, Rollover, Store};
 
-/// Open and ready segments, the reserve, the manifest and the tolerated waste.
-const FIXED: u64 = 8 * SEGMENT;
+/// Open, ready and spare segments, the reserve, the manifest and the tolerated waste.
+const FIXED_SEGMENTS: u64 = 8;
 
 async fn append(store: &Store, log: &mut Log, count: usize) -> Vec<Position> {
-    let mut batch = Batch::default();
-    let noise = || (0..1000).map(|_| fastrand::u8(..)).collect();
-    let positions = (0..count).map(|_| log.append(&mut batch, Tags::default(), noise(), 0).unwrap()).collect();
-    store.commit(batch).await.unwrap();
-    positions
-}
-
-async fn release(store: &Store, positions: impl Iterator<Item = &Position>) {
-    let mut batch = Batch::default();
-    positions.for_each(|position| batch.release(position.ledger, [position.entry].into()));
-    store.commit(batch).await.unwrap();
+    append_noise(store, log, count, 1000).await
 }
 
 async fn filled(disk: &FakeDisk, batches: usize) -> (Store, Log, Vec<Position>) {
@@ -34,17 +24,24 @@ async fn filled(disk: &FakeDisk, batches: usize) -> (Store, Log, Vec<Position>) 
 
 #[test]
 fn disk_follows_live_bytes_by_moving_scattered_survivors_and_punching_around_clustered_ones() {
-    for (keep, of, moves) in [(1, 10, true), (30, 60, false)] {
+    // Large enough for the rounding of small files to blocks not to count.
+    const SEGMENT: u64 = 256 << 10;
+    for (keep, of, moves) in [(1, 10, true), (120, 240, false)] {
         simulate(async {
             let disk = FakeDisk::new(1);
-            let (store, _, positions) = filled(&disk, 300).await;
+            open_with(&disk, Access::Write, SEGMENT).await.unwrap().close().await.unwrap();
+            let (store, _, positions) = filled(&disk, 1200).await;
             for chunk in positions.chunks(600) {
                 release(&store, chunk.iter().filter(|position| position.entry % of >= keep)).await;
             }
             let before = contents(&store).await;
             rest(10).await;
             let stats = store.stats();
-            assert!(disk.used_bytes() <= stats.live.bytes * 5 / 4 + FIXED, "{} bytes for {stats:?}", disk.used_bytes());
+            assert!(
+                disk.used_bytes() <= stats.live.bytes * 5 / 4 + FIXED_SEGMENTS * SEGMENT,
+                "{} bytes for {stats:?}",
+                disk.used_bytes()
+            );
             assert_eq!(stats.disk_bytes, disk.used_bytes());
             assert!(!moves || stats.moved_bytes > stats.live.bytes / 2);
             assert_eq!(contents(&open(&disk.reboot()).await.unwrap()).await, before);
@@ -60,7 +57,7 @@ fn a_steady_queue_reuses_its_segments_and_copies_nothing() {
         for _ in 0..500 {
             let next = append(&store, &mut log, 12).await;
             release(&store, std::mem::replace(&mut previous, next).iter()).await;
-            assert!(disk.used_bytes() < 2 * FIXED);
+            assert!(disk.used_bytes() < 2 * FIXED_SEGMENTS * SEGMENT);
         }
         assert_eq!(store.stats().moved_bytes, 0);
     });
@@ -130,5 +127,86 @@ fn queries_by_tag_agree_with_a_scan() {
                 wanted.map(|(_, position)| workload.confirmed[position].1.len() as u64).sum::<u64>()
             );
         }
+    });
+}
+
+#[test]
+fn small_entries_take_no_more_than_their_stated_cost() {
+    const SEGMENT: u64 = 512 << 10;
+    simulate(async {
+        let disk = FakeDisk::new(5);
+        let store = open_with(&disk, Access::Write, SEGMENT).await.unwrap();
+        let (mut log, mut positions) = (Log::new(&store, Owner::default(), Rollover::default()), Vec::new());
+        while positions.len() < 600_000 {
+            positions.extend(append_noise(&store, &mut log, 2000, 16).await);
+        }
+        for chunk in positions.chunks(20_000) {
+            release(&store, chunk.iter().step_by(5)).await;
+        }
+        rest(10).await;
+        let live = store.stats().live;
+        assert!(
+            disk.used_bytes() <= live.bytes * 5 / 4 + 24 * live.entries + FIXED_SEGMENTS * SEGMENT,
+            "{} for {live:?}",
+            disk.used_bytes()
+        );
+    });
+}
+
+#[test]
+fn a_light_load_writes_little_more_than_a_block_for_each_commit() {
+    const SEGMENT: u64 = 4 << 20;
+    simulate(async {
+        let store = open_with(&FakeDisk::new(6), Access::Write, SEGMENT).await.unwrap();
+        let mut log = Log::new(&store, Owner::default(), Rollover::default());
+        let mut run = async |commits: u64| {
+            let written = store.stats().written_bytes;
+            for _ in 0..commits / 100 {
+                let mut positions = Vec::new();
+                for _ in 0..99 {
+                    positions.extend(append(&store, &mut log, 1).await);
+                }
+                release(&store, positions.iter()).await;
+            }
+            (store.stats().written_bytes - written) as f64 / (commits * 4096) as f64
+        };
+        run(4000).await;
+        let blocks = run(8000).await;
+        assert!(blocks < 1.05, "{blocks}");
+    });
+}
+
+#[test]
+fn a_disk_that_another_program_keeps_full_restarts_again_and_again_and_drains() {
+    const SEGMENT: u64 = 2 << 20;
+    simulate(async {
+        let (mut disk, mut workload) = (FakeDisk::new(7), Workload::new(7));
+        let mut store = open_with(&disk, Access::Write, SEGMENT).await.unwrap();
+        workload.releases_in_ten = 0;
+        workload.run(&store, 500).await.unwrap();
+        disk.keep_full(true);
+        for restart in 0..10 {
+            disk.cut_power_after(5 + 3 * restart);
+            assert!(matches!(workload.run(&store, 1000).await, Err(Error::Io { .. } | Error::Closed)));
+            disk = disk.reboot();
+            store = open_with(&disk, Access::Write, SEGMENT).await.unwrap();
+            workload.check(&store, &format!("restart {restart}")).await;
+        }
+        // Past the end of a segment, whose index then has no room.
+        workload.run(&store, 150).await.unwrap();
+        rest(1).await;
+        disk = disk.reboot();
+        store = open_with(&disk, Access::Write, SEGMENT).await.unwrap();
+        workload.check(&store, "without an index").await;
+        assert!(store.is_full() && store.damage().is_empty());
+
+        let kept = workload.confirmed.split_off(workload.confirmed.clone().keys().nth_back(100).unwrap());
+        release(&store, workload.confirmed.keys()).await;
+        rest(10).await;
+        assert!(store.stats().reclaimed_bytes >= 2 * SEGMENT);
+        disk.keep_full(false);
+        rest(10).await;
+        assert!(!store.is_full());
+        assert_eq!(contents(&open_with(&disk.reboot(), Access::Write, SEGMENT).await.unwrap()).await, kept);
     });
 }

@@ -1,14 +1,10 @@
 """Disk space comes back by itself, as `du` sees it, and a full disk is survived."""
 
 import contextlib
-import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import pulsar
 import pytest
-import raw_client as wire
 from harness import eventually
 from raw_client import RawClient
 from traffic import (
@@ -26,19 +22,7 @@ from traffic import (
     publish,
     subscribe,
 )
-
-OVERHEAD = 256 * MIB
-NOISE = os.urandom(MIB)
-
-
-def noisy(number, size):
-    """A numbered payload that does not compress."""
-    start = number * 4099 % (MIB - size + 12)
-    return b"%-12d" % number + NOISE[start : start + size - 12]
-
-
-def await_disk_for(broker, live_bytes):
-    eventually(lambda: broker.disk_bytes() <= 1.25 * live_bytes + OVERHEAD, 40)
+from volumes import OVERHEAD, acknowledge, await_disk_for, noisy, on_new_volume, send_until_refused
 
 
 def producer_of(client, topic):
@@ -52,13 +36,6 @@ def fill(broker, topic, mebibytes):
     sends.producer.close()
     assert broker.disk_bytes() > mebibytes * MIB
     return places
-
-
-def acknowledge(broker, topic, places):
-    consumer = RawClient(broker)
-    consumer.subscribe(topic)
-    consumer.acknowledge(places)
-    consumer.close()
 
 
 def test_a_small_topic_does_not_hold_the_space_of_a_large_one_interleaved_with_it(broker, client):
@@ -121,42 +98,14 @@ def test_disk_use_levels_off_under_steady_traffic(broker, client):
 
 @pytest.fixture
 def move_to_volume(broker, tmp_path):
-    """Restarts the broker on a new file system, mounted where only a process of this test has it."""
-    with contextlib.ExitStack() as holders:
-
-        def move(kind):
-            (tmp_path / kind).mkdir()
-            script = f'mount -t {kind} -o size=1G volume "$0" && echo mounted && exec cat'
-            command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path / kind]
-            holder = holders.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-            assert holder.stdout.readline() == b"mounted\n", "this test needs user namespaces"
-            broker.stop()
-            shutil.rmtree(broker.data_dir)
-            broker.data_dir = Path(f"/proc/{holder.pid}/root{tmp_path}/{kind}/data")
-            broker.start()
-
-        yield move
-        broker.drop_clients()
-        broker.kill()
+    with contextlib.ExitStack() as volumes:
+        yield lambda kind: volumes.enter_context(on_new_volume(broker, kind, tmp_path))
 
 
 def test_without_direct_io_it_says_so_and_is_as_durable(broker, move_to_volume):
     move_to_volume("ramfs")
     assert "no O_DIRECT" in broker.log
     assert_keeps_messages_across_a_crash(broker)
-
-
-def send_until_refused(broker, topic):
-    producer, places = RawClient(broker), []
-    producer.create_producer(topic)
-    while True:
-        producer.send(wire.entry(noisy(len(places), MIB)), None)
-        number, reply, _ = producer.read()
-        if number != wire.SEND_RECEIPT:
-            assert (number, reply[3]) == (wire.SEND_ERROR, wire.QUOTA_EXCEEDED) and b"disk full" in reply[4]
-            producer.close()
-            return places
-        places.append(wire.place_in(reply[3]))
 
 
 def can_send(producer):

@@ -195,6 +195,29 @@ def test_a_damaged_index_costs_nothing(broker, sealed, damage):
     assert survivors(broker) == [*range(COUNT)]
 
 
+def test_an_index_that_is_cut_short_under_the_broker_is_reported_and_rebuilt(broker, sealed):
+    broker.start()
+    broker.call("GET", f"{TOPICS}/t/examinemessage?initialPosition=earliest&messagePosition=1")
+    for index in broker.data_dir.glob("*.idx"):
+        index.write_bytes(b"")
+    assert survivors(broker) == [*range(COUNT)]
+    assert re.search(r"damage in \d+\.idx", broker.log)
+    eventually(lambda: broker.call("GET", "/ebbline/v1/storage")["damage"] == [])
+
+
+@pytest.mark.parametrize("offset", [20, 4096 + 40], ids=["header", "snapshot"])
+def test_a_flipped_byte_in_the_manifest_is_reported_and_costs_nothing(broker, sealed, offset):
+    manifest = bytearray((broker.data_dir / "MANIFEST").read_bytes())
+    manifest[offset] ^= 1
+    (broker.data_dir / "MANIFEST").write_bytes(manifest)
+    assert "MANIFEST" in broker.cli("dump", broker.data_dir, "--verify", check=False).stderr
+    broker.start()
+    assert "damage in MANIFEST" in broker.log
+    assert survivors(broker) == [*range(COUNT)]
+    broker.stop()
+    broker.cli("dump", broker.data_dir, "--verify")
+
+
 def test_without_its_manifest_it_refuses_to_start_as_if_empty(broker, sealed):
     (broker.data_dir / "MANIFEST").unlink()
     result = broker.cli("serve", "--data-dir", broker.data_dir, "--port", 0, "--http-port", 0, check=False)

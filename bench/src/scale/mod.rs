@@ -3,6 +3,7 @@
 //! Most parts do the same work at one size and at ten times that.
 
 mod fan_out;
+mod interleaved;
 mod long_jobs;
 mod memory;
 mod names;
@@ -37,6 +38,8 @@ enum Part {
     Scrapes,
     /// Bytes written beside many topics while a consumer reconnects
     Reconnects,
+    /// A backlog that a thousand topics have written in turns
+    Interleaved,
     /// A restart with many topics
     ManyTopics,
     /// A restart with a long backlog
@@ -51,7 +54,7 @@ pub struct Args {
     /// For many-topics, watchers and scrapes; reconnects has nine times as many
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     topics: u32,
-    /// The long backlog; a tenth of it is measured first
+    /// The long backlog, also of interleaved; a tenth of it is measured first
     #[arg(long, value_name = "MIB", default_value_t = 20_480, value_parser = clap::value_parser!(u64).range(10..=1 << 24))]
     backlog: u64,
 }
@@ -71,6 +74,7 @@ async fn measure(part: Part, dir: &Path, args: &Args) -> anyhow::Result<(&'stati
         Part::StalledConsumers => ("stalledConsumers", memory::stalled_consumers(dir).await?),
         Part::Scrapes => ("scrapes", names::scrapes(dir, args.topics).await?),
         Part::Reconnects => ("reconnects", names::reconnects(dir, (9 * args.topics).min(99_000)).await?),
+        Part::Interleaved => ("interleaved", interleaved::run(dir, args.backlog).await?),
         Part::ManyTopics => ("manyTopics", restart::many_topics(dir, args.topics).await?),
         Part::Backlog => ("backlog", restart::long_backlog(dir, args.backlog).await?),
     })

@@ -29,7 +29,7 @@ use crate::model::tags;
 use crate::node::Node;
 use crate::node::auth::{Authenticator, TokenChecker};
 use crate::node::site::Site;
-use crate::shard::{Clock, OpenError, cache_bytes};
+use crate::shard::{Clock, OpenError, store_part_bytes};
 pub use connection::serve_connection;
 use listen::Ports;
 
@@ -46,7 +46,8 @@ async fn open(config: &Config) -> anyhow::Result<Arc<Node>> {
     let clock = Clock::system().context("cannot start a thread")?;
     let mut options = store_options(Access::Write);
     options.io_uring = config.io_uring;
-    options.cache_bytes = cache_bytes(config.settings.memory_bytes);
+    options.cache_bytes = store_part_bytes(config.settings.memory_bytes);
+    options.pending_bytes = options.pending_bytes.min(options.cache_bytes);
     let open = async {
         Node::open(Store::open(&config.data_dir, options).await?, clock, config.settings, config.policies.clone()).await
     };

@@ -15,8 +15,8 @@ pub const MEMORY_BYTES_MAX: u64 = 1 << 40;
 /// However short memory is, a connection may have this much unsent.
 const WINDOW_BYTES_MIN: usize = 16 << 10;
 
-/// For each of the store's two caches.
-pub fn cache_bytes(limit: u64) -> usize {
+/// For each of the store's two caches, and for its writes under way.
+pub fn store_part_bytes(limit: u64) -> usize {
     (limit / 16) as usize
 }
 
@@ -58,7 +58,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// The store's caches take an eighth, and the last sixteenth is for its writes under way.
+    /// The store has the other three sixteenths.
     pub fn new(limit: u64) -> Arc<Memory> {
         Arc::new(Memory {
             frames: Pool::new(limit / 4),

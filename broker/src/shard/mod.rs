@@ -31,7 +31,7 @@ pub use handle::TopicHandle;
 pub use histogram::Histogram;
 pub use links::error;
 pub use loading::{OpenError, Unloaded};
-pub use memory::{MEMORY_BYTES_MAX, MEMORY_BYTES_MIN, Memory, Reservation, cache_bytes};
+pub use memory::{MEMORY_BYTES_MAX, MEMORY_BYTES_MIN, Memory, Reservation, store_part_bytes};
 pub use peer::{Link, Peer, Unflushed};
 pub use services::{Errands, Services};
 pub use topics::Shard;

@@ -24,6 +24,8 @@ type InodeId = usize;
 struct Inode {
     data: Vec<u8>,
     holes: BTreeSet<usize>,
+    /// Blocks that fail to be read until they are written again.
+    bad_blocks: BTreeSet<usize>,
 }
 
 impl Inode {
@@ -35,7 +37,9 @@ impl Inode {
         let end = offset + bytes.len();
         self.data.resize(self.data.len().max(end), 0);
         self.data[offset..end].copy_from_slice(bytes);
-        self.holes.retain(|block| !(offset / BLOCK..end.div_ceil(BLOCK)).contains(block));
+        for blocks in [&mut self.holes, &mut self.bad_blocks] {
+            blocks.retain(|block| !(offset / BLOCK..end.div_ceil(BLOCK)).contains(block));
+        }
     }
 }
 
@@ -66,6 +70,8 @@ struct State {
     /// By the step that submitted them.
     writes_in_flight: BTreeMap<u64, (InodeId, usize, Vec<u8>)>,
     capacity: u64,
+    /// Another program takes all space as soon as it is free.
+    is_kept_full: bool,
     steps: u64,
     cut_at_step: Option<u64>,
     fail_at_step: Option<u64>,
@@ -82,9 +88,12 @@ impl State {
         self.names.values().map(|&inode| self.inodes[inode].allocated()).sum()
     }
 
+    fn free(&self) -> u64 {
+        if self.is_kept_full { 0 } else { self.capacity.saturating_sub(self.used()) }
+    }
+
     fn allocate(&self, bytes: usize) -> io::Result<()> {
-        let fits = bytes == 0 || self.used() + bytes as u64 <= self.capacity;
-        if fits { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+        if bytes as u64 <= self.free() { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
     fn change_name(&mut self, unlink: Option<String>, link: Option<(String, InodeId)>) {
@@ -147,7 +156,7 @@ impl State {
                 inode.holes.extend(start.div_ceil(BLOCK)..end / BLOCK);
             }
             Change::Sync(name) => drop(self.inode(&name)?),
-            Change::SyncDirectory => {}
+            Change::SyncDirectory | Change::CountFreed => {}
         }
         Ok(())
     }
@@ -171,6 +180,7 @@ impl FakeDisk {
             unsynced_names: Vec::new(),
             writes_in_flight: BTreeMap::new(),
             capacity: u64::MAX,
+            is_kept_full: false,
             steps: 0,
             cut_at_step: None,
             fail_at_step: None,
@@ -208,6 +218,21 @@ impl FakeDisk {
     /// Limits the space that files may take.
     pub fn set_capacity(&self, bytes: u64) {
         self.state.lock().capacity = bytes;
+    }
+
+    /// Has another program take all free space, and whatever is freed later, or give it back.
+    pub fn keep_full(&self, is_kept_full: bool) {
+        self.state.lock().is_kept_full = is_kept_full;
+    }
+
+    /// Makes reads of one block of a file fail, as those of a bad sector do.
+    pub fn spoil_block(&self, name: &str, block: usize) -> io::Result<()> {
+        let mut state = self.state.lock();
+        let inode = state.inode(name)?;
+        let inode = &mut state.inodes[inode];
+        inode.data.iter_mut().skip(block * BLOCK).take(BLOCK).for_each(|byte| *byte = 0);
+        inode.bad_blocks.insert(block);
+        Ok(())
     }
 
     /// The space that files take.
@@ -281,7 +306,11 @@ impl Disk for FakeDisk {
         self.step(
             |_| Ok(()),
             move |state| {
-                let bytes = state.inodes[inode?].data.get(offset as usize..).unwrap_or_default();
+                let (inode, first_block) = (&state.inodes[inode?], offset as usize / BLOCK);
+                if inode.bad_blocks.range(first_block..first_block + buffer.len() / BLOCK).next().is_some() {
+                    return Err(io::Error::from_raw_os_error(libc::EIO));
+                }
+                let bytes = inode.data.get(offset as usize..).unwrap_or_default();
                 buffer.truncate(bytes.len());
                 let length = buffer.len();
                 buffer.copy_from_slice(&bytes[..length]);
@@ -315,8 +344,11 @@ impl Disk for FakeDisk {
     }
 
     fn free_bytes(&self) -> Pending<u64> {
-        let state = self.state.lock();
-        std::future::ready(Ok(state.capacity.saturating_sub(state.used()))).boxed_local()
+        std::future::ready(Ok(self.state.lock().free())).boxed_local()
+    }
+
+    fn frees_holes(&self) -> bool {
+        true
     }
 
     fn compute(&self, job: Box<dyn FnOnce() + Send>) -> Pending<()> {

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod fake;
+mod mapping;
 mod real;
 mod threads;
 mod uring;
@@ -14,15 +15,23 @@ use futures_util::future::LocalBoxFuture;
 
 pub use buffer::Buffer;
 pub use fake::FakeDisk;
-pub(crate) use real::{Directory, RealDisk};
+pub(crate) use mapping::guarded;
+pub(crate) use real::{Directory, RealDisk, Transport};
 pub(crate) use threads::Threads;
 pub(crate) use uring::Uring;
 
 /// The completion of an operation that has already been submitted.
 pub type Pending<T> = LocalBoxFuture<'static, io::Result<T>>;
 
-/// Gives a whole file, from any thread. An index, which never changes in place, is mapped.
+/// Gives a whole file, from any thread, with zeros where it is unreadable. An index, which never changes in
+/// place, is mapped, and has to be read within [`guarded`].
 pub type Mapper = Arc<dyn Fn(&str) -> io::Result<Bytes> + Send + Sync>;
+
+/// Whether the error is about these very bytes, as that of a bad sector or of a file system's checksum is.
+pub(crate) fn is_unreadable(error: &io::Error) -> bool {
+    use libc::{EBADMSG, EILSEQ, EIO, ENODATA, EUCLEAN};
+    matches!(error.raw_os_error(), Some(EIO | ENODATA | EILSEQ | EBADMSG | EUCLEAN))
+}
 
 /// An operation on files as wholes. Names become durable only through `SyncDirectory`.
 #[derive(Debug)]
@@ -41,6 +50,8 @@ pub enum Change {
     Sync(String),
     /// Makes the directory's names durable.
     SyncDirectory,
+    /// Has the space of unlinked files count as free now, where that would otherwise take a while.
+    CountFreed,
 }
 
 /// A file in the data directory.
@@ -66,6 +77,8 @@ pub trait Disk {
     fn list(&self) -> Pending<Vec<FileInfo>>;
     /// The bytes that the file system can still allocate.
     fn free_bytes(&self) -> Pending<u64>;
+    /// Whether punching a part of a file gives that space back.
+    fn frees_holes(&self) -> bool;
     /// Runs a long computation where it cannot delay completions.
     fn compute(&self, job: Box<dyn FnOnce() + Send>) -> Pending<()>;
     /// The means to map sealed indexes.

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,21 +12,24 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use lru::LruCache;
-use rustix::fs::{FallocateFlags, OFlags};
+use rustix::fs::{FallocateFlags, IFlags, OFlags};
 
-use super::{Buffer, Change, Disk, FileInfo, Mapper, Pending};
+use super::{Buffer, Change, Disk, FileInfo, Mapper, Pending, is_unreadable, mapping};
 use crate::Error;
-use crate::format::{self, FileName};
+use crate::format::{self, BLOCK, FileName};
 
-const OPEN_FILES_MAX: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 /// The kernel can hold a killed process's lock until its last writes finish.
 const LOCK_ATTEMPTS: u32 = 100;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
 /// How reads and writes reach the kernel.
-pub(crate) trait Transport {
+pub(crate) trait Transport: 'static {
     const NAME: &'static str;
+    type Runtime;
     type Handle: Clone;
+    /// The other functions work only within its `block_on`.
+    fn runtime() -> io::Result<Self::Runtime>;
+    fn block_on<F: Future>(runtime: &Self::Runtime, future: F) -> F::Output;
     fn adopt(file: File) -> Self::Handle;
     fn read(file: Self::Handle, offset: u64, buffer: Buffer) -> Pending<Buffer>;
     fn write(file: Self::Handle, offset: u64, buffer: Buffer) -> Pending<Buffer>;
@@ -37,13 +40,17 @@ pub(crate) struct Directory {
     path: PathBuf,
     lock: Option<File>,
     direct: bool,
+    /// It copies on write, and frees an allocation only once no part of it is used.
+    is_btrfs: bool,
 }
 
 impl Directory {
     pub fn open(path: &Path, writable: bool) -> Result<Directory, Error> {
         let lock = writable.then(|| Directory::create_and_lock(path)).transpose()?;
         let probe = options(OFlags::DIRECT).open(path.join(FileName::Lock.to_string()));
-        Ok(Directory { path: path.to_owned(), lock, direct: probe.is_ok() })
+        let is_btrfs =
+            rustix::fs::statfs(path).is_ok_and(|volume| volume.f_type as u32 == libc::BTRFS_SUPER_MAGIC as u32);
+        Ok(Directory { path: path.to_owned(), lock, direct: probe.is_ok(), is_btrfs })
     }
 
     fn create_and_lock(path: &Path) -> Result<File, Error> {
@@ -71,6 +78,10 @@ impl Directory {
         match change {
             Change::Create(name, length) => {
                 let file = create(&name)?;
+                if self.is_btrfs {
+                    // Or writing over a file's own space could find the disk full. Entries have checksums of their own.
+                    rustix::fs::ioctl_setflags(&file, rustix::fs::ioctl_getflags(&file)? | IFlags::NOCOW)?;
+                }
                 match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, length) {
                     Err(rustix::io::Errno::OPNOTSUPP) => {
                         io::copy(&mut io::Read::take(io::repeat(0), length), &mut &file)?;
@@ -96,6 +107,9 @@ impl Directory {
             }
             Change::Sync(name) => File::open(self.path.join(name))?.sync_all(),
             Change::SyncDirectory => File::open(&self.path)?.sync_all(),
+            // By itself it does so at its next transaction, up to half a minute later.
+            Change::CountFreed if self.is_btrfs => Ok(rustix::fs::syncfs(File::open(&self.path)?)?),
+            Change::CountFreed => Ok(()),
         }
     }
 
@@ -127,6 +141,20 @@ fn create_durably(path: &Path) -> io::Result<()> {
     path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
+/// Every block that can be read, and zeros for the others.
+fn read_what_is_readable(file: &File) -> io::Result<Bytes> {
+    let mut bytes = vec![0; file.metadata()?.len() as usize];
+    if file.read_exact_at(&mut bytes, 0).is_err() {
+        for (index, block) in bytes.chunks_mut(BLOCK).enumerate() {
+            match file.read_at(block, (index * BLOCK) as u64) {
+                Err(error) if !is_unreadable(&error) => return Err(error),
+                _ => {}
+            }
+        }
+    }
+    Ok(bytes.into())
+}
+
 /// Runs `job` on a blocking thread, starting now.
 pub(super) fn blocking<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> Pending<T> {
     tokio::task::spawn_blocking(job).map(|joined| joined.map_err(io::Error::other)?).boxed_local()
@@ -138,14 +166,15 @@ pub(crate) struct RealDisk<T: Transport> {
 }
 
 impl<T: Transport> RealDisk<T> {
-    pub fn new(directory: Directory) -> RealDisk<T> {
-        RealDisk { directory: Arc::new(directory), open_files: RefCell::new(LruCache::new(OPEN_FILES_MAX)) }
+    /// It keeps the `open_files` open that it used last.
+    pub fn new(directory: Arc<Directory>, open_files: NonZeroUsize) -> RealDisk<T> {
+        RealDisk { directory, open_files: RefCell::new(LruCache::new(open_files)) }
     }
 
     fn submit(&self, name: &str, operation: impl FnOnce(T::Handle) -> Pending<Buffer>) -> Pending<Buffer> {
         let mut open_files = self.open_files.borrow_mut();
         let handle = open_files.try_get_or_insert_ref(name, || {
-            let Directory { path, lock, direct } = &*self.directory;
+            let Directory { path, lock, direct, .. } = &*self.directory;
             let flags = if *direct { OFlags::DIRECT | OFlags::DSYNC } else { OFlags::DSYNC };
             options(flags).write(lock.is_some()).open(path.join(name)).map(T::adopt)
         });
@@ -190,6 +219,10 @@ impl<T: Transport> Disk for RealDisk<T> {
         std::future::ready(volume.map(free)).boxed_local()
     }
 
+    fn frees_holes(&self) -> bool {
+        !self.directory.is_btrfs
+    }
+
     fn compute(&self, job: Box<dyn FnOnce() + Send>) -> Pending<()> {
         blocking(|| {
             job();
@@ -200,13 +233,11 @@ impl<T: Transport> Disk for RealDisk<T> {
     fn mapper(&self) -> Mapper {
         let path = self.directory.path.clone();
         Arc::new(move |name| {
-            if !matches!(FileName::parse(name), Some(FileName::Index(_))) {
-                return fs::read(path.join(name)).map(Bytes::from);
-            }
             let file = File::open(path.join(name))?;
-            // SAFETY: only indexes are mapped. An index is complete before the manifest names it
-            // and is never written, truncated or punched afterwards; unlinking leaves a map valid.
-            Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }?))
+            match FileName::parse(name) {
+                Some(FileName::Index(_)) => mapping::map(&file),
+                _ => read_what_is_readable(&file),
+            }
         })
     }
 

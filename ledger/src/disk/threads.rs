@@ -4,14 +4,27 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use tokio::runtime::Runtime;
+
 use super::real::{Transport, blocking};
 use super::{Buffer, Pending};
+
+const THREADS_MAX: usize = 16;
 
 pub(crate) struct Threads;
 
 impl Transport for Threads {
     const NAME: &'static str = "threads";
+    type Runtime = Runtime;
     type Handle = Arc<File>;
+
+    fn runtime() -> std::io::Result<Runtime> {
+        tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(THREADS_MAX).build()
+    }
+
+    fn block_on<F: Future>(runtime: &Runtime, future: F) -> F::Output {
+        runtime.block_on(future)
+    }
 
     fn adopt(file: File) -> Arc<File> {
         Arc::new(file)

@@ -21,14 +21,6 @@ const PUSHED_BYTES_MIN: usize = 64 << 10;
 
 pub(crate) struct Uring;
 
-impl Uring {
-    pub fn runtime() -> io::Result<tokio_uring::Runtime> {
-        let mut ring = tokio_uring::uring_builder();
-        ring.setup_cqsize(COMPLETION_SLOTS);
-        tokio_uring::Runtime::new(tokio_uring::builder().entries(1).uring_builder(&ring))
-    }
-}
-
 fn submit(bytes: usize, operation: impl Future<Output = io::Result<Buffer>> + 'static) -> Pending<Buffer> {
     let mut operation = operation.boxed_local();
     // The first poll queues it; whoever awaits it later replaces the waker.
@@ -43,7 +35,18 @@ fn submit(bytes: usize, operation: impl Future<Output = io::Result<Buffer>> + 's
 
 impl Transport for Uring {
     const NAME: &'static str = "io_uring";
+    type Runtime = tokio_uring::Runtime;
     type Handle = Rc<File>;
+
+    fn runtime() -> io::Result<tokio_uring::Runtime> {
+        let mut ring = tokio_uring::uring_builder();
+        ring.setup_cqsize(COMPLETION_SLOTS);
+        tokio_uring::Runtime::new(tokio_uring::builder().entries(1).uring_builder(&ring))
+    }
+
+    fn block_on<F: Future>(runtime: &tokio_uring::Runtime, future: F) -> F::Output {
+        runtime.block_on(future)
+    }
 
     fn adopt(file: std::fs::File) -> Rc<File> {
         Rc::new(File::from_std(file))

@@ -3,20 +3,22 @@
 //! Writes complete in any order, and only the unbroken prefix is confirmed.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::task::Waker;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{MaybeDone, maybe_done};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Engine, FilledSegment, OpenSegment};
+use super::handover::{FilledSegment, Handover, OpenSegment};
 use crate::Error;
-use crate::disk::{Buffer, Pending};
+use crate::disk::{Buffer, Disk, Pending};
 use crate::format::frame::{self, Frame, Stamp};
 use crate::format::{BLOCK, FileName};
-use crate::shared::Submitted;
+use crate::shared::{Shared, Submitted};
 use crate::types::SegmentId;
 
 /// One huge page.
@@ -31,47 +33,39 @@ pub(crate) const WORTH_A_WRITE_BYTES: usize = 256 << 10;
 const MARKER_AFTER: Duration = Duration::from_millis(500);
 const DROP_CACHE_AFTER: Duration = Duration::from_secs(10);
 
-struct InFlight {
-    write: MaybeDone<Pending<Buffer>>,
-    frame: Frame,
-    segment: SegmentId,
-    offset: u64,
-    batches: u64,
-    batch_bytes: usize,
-    wakers: Vec<Waker>,
-}
-
-struct Committer<'a> {
-    engine: &'a Engine,
-    /// The segment being filled, and the offset of its next frame.
-    current: Option<(OpenSegment, u64)>,
+/// It can be sent to the thread that is to run it.
+pub(crate) struct Committer {
+    shared: Arc<Shared>,
+    handover: Arc<Handover>,
     next_frame: u64,
-    in_flight: VecDeque<InFlight>,
-    /// Segments left behind whose last frames may still be in flight.
-    left: VecDeque<FilledSegment>,
-    needs_marker: bool,
-    last_write: Instant,
 }
 
-impl Engine {
+impl Committer {
+    pub(super) fn new(shared: Arc<Shared>, handover: Arc<Handover>, next_frame: u64) -> Committer {
+        Committer { shared, handover, next_frame }
+    }
+
     /// Returns once the store is closed and everything submitted is durable.
-    pub(super) async fn commit(&self) -> Result<(), Error> {
-        let mut log = Committer {
-            engine: self,
+    pub async fn run(self, disk: impl Disk) -> Result<(), Error> {
+        let (shared, handover) = (&*self.shared, &*self.handover);
+        let mut log = LogEnd {
+            shared,
+            handover,
+            disk: &disk,
             current: None,
-            next_frame: self.first_open_frame.get(),
+            next_frame: self.next_frame,
             in_flight: VecDeque::new(),
             left: VecDeque::new(),
             needs_marker: false,
             last_write: Instant::now(),
         };
         // One timer, looked at when it fires: resetting it for each frame would cost more.
-        let mut quiet = std::pin::pin!(sleep_until(Instant::now()));
+        let mut quiet = pin!(sleep_until(Instant::now()));
         let mut timer_is_set = false;
         loop {
             while log.start_frame() {}
             let closing = log.in_flight.is_empty() && {
-                let queue = self.shared.queue.lock();
+                let queue = shared.queue.lock();
                 queue.closed && queue.batches.is_empty()
             };
             if closing && !log.start_marker() {
@@ -85,24 +79,50 @@ impl Engine {
             tokio::select! {
                 biased;
                 () = log.oldest_write(), if has_writes => log.confirm()?,
-                () = self.shared.queue_changed.notified() => {}
-                () = self.segment_ready.notified(), if log.current.is_none() => {}
-                () = &mut quiet, if timer_is_set && !has_writes => {
-                    let next = log.rest();
-                    timer_is_set = next.is_some();
-                    next.into_iter().for_each(|deadline| quiet.as_mut().reset(deadline));
+                () = shared.queue_changed.notified() => {}
+                () = handover.segment_ready.notified(), if log.current.is_none() => {}
+                () = &mut quiet, if timer_is_set && !has_writes => match log.rest() {
+                    Some(next) => quiet.as_mut().reset(next),
+                    None => timer_is_set = false,
                 }
             }
         }
     }
 }
 
-impl Committer<'_> {
+struct InFlight {
+    write: MaybeDone<Pending<Buffer>>,
+    frame: Frame,
+    segment: SegmentId,
+    offset: u64,
+    batches: u64,
+    batch_bytes: usize,
+    wakers: Vec<Waker>,
+}
+
+/// The end of the log, where frames are added.
+struct LogEnd<'a> {
+    shared: &'a Shared,
+    handover: &'a Handover,
+    disk: &'a dyn Disk,
+    /// The segment being filled, and the name of its file.
+    current: Option<(OpenSegment, String)>,
+    next_frame: u64,
+    in_flight: VecDeque<InFlight>,
+    /// Segments left behind whose last frames may still be in flight.
+    left: VecDeque<FilledSegment>,
+    needs_marker: bool,
+    last_write: Instant,
+}
+
+impl LogEnd<'_> {
     /// Drives every write, and ends when the oldest is done.
     fn oldest_write(&mut self) -> impl Future<Output = ()> {
         std::future::poll_fn(|context| {
-            self.in_flight.iter_mut().skip(1).for_each(|later| _ = later.write.poll_unpin(context));
-            self.in_flight.front_mut().map_or(std::task::Poll::Pending, |oldest| oldest.write.poll_unpin(context))
+            for later in self.in_flight.iter_mut().skip(1) {
+                _ = later.write.poll_unpin(context);
+            }
+            self.in_flight.front_mut().map_or(Poll::Pending, |oldest| oldest.write.poll_unpin(context))
         })
     }
 
@@ -115,33 +135,33 @@ impl Committer<'_> {
         if self.start_marker() || quiet_for < DROP_CACHE_AFTER {
             return Some(self.last_write + DROP_CACHE_AFTER);
         }
-        *self.engine.shared.cache.write() = Default::default();
+        *self.shared.cache.write() = Default::default();
         Buffer::empty_pool();
         None
     }
 
     /// The bytes of batches that fit the current segment, moving on if `needed` would not.
     fn room(&mut self, needed: usize) -> Option<usize> {
-        let engine = self.engine;
-        let room = |offset: u64| {
-            ((engine.segment_bytes() - offset) as usize).checked_sub(frame::OVERHEAD).filter(|&room| room >= needed)
-        };
-        if let Some((segment, _)) = self.current.take_if(|(_, offset)| room(*offset).is_none()) {
-            self.left.push_back(FilledSegment { id: segment.id, next_frame: self.next_frame });
-            self.hand_over_filled();
+        loop {
+            if let Some((segment, _)) = &self.current {
+                let room = ((self.shared.options.segment_bytes - segment.offset) as usize).checked_sub(frame::OVERHEAD);
+                if room.is_some_and(|room| room >= needed) {
+                    return room;
+                }
+                self.left.push_back(FilledSegment { id: segment.id, next_frame: self.next_frame });
+                self.current = None;
+                self.hand_over_filled();
+            }
+            let segment = self.handover.take_ready()?;
+            self.current = Some((segment, FileName::Log(segment.id).to_string()));
         }
-        if self.current.is_none() {
-            self.current = Some((engine.ready.borrow_mut().pop_front()?, BLOCK as u64));
-            engine.upkeep_due.notify_one();
-        }
-        room(self.current?.1)
     }
 
     fn start_frame(&mut self) -> bool {
         if self.in_flight.len() >= IN_FLIGHT_MAX {
             return false;
         }
-        let shared = &self.engine.shared;
+        let shared = self.shared;
         let in_flight_bytes: usize = self.in_flight.iter().map(|write| write.batch_bytes).sum();
         let mut queue = shared.queue.lock();
         // The more the device has to do already, the longer a frame can go on filling for free.
@@ -177,28 +197,27 @@ impl Committer<'_> {
 
     fn write(&mut self, submitted: Vec<Submitted>) {
         let stamp = Stamp { sequence: self.next_frame, durable_below: self.durable_below() };
-        let (segment, offset) = self.current.as_mut().expect("room was made");
+        let (segment, file) = self.current.as_mut().expect("room was made");
         let (count, batch_bytes) = (submitted.len() as u64, submitted.iter().map(|next| next.batch.bytes()).sum());
         let mut wakers = Vec::new();
         let batches = submitted.into_iter().map(|Submitted { batch, waker }| {
             wakers.extend(waker);
             batch
         });
-        let (frame, buffer) = frame::encode(batches.collect(), stamp, segment.salt, *offset);
-        let write = maybe_done(self.engine.disk.write(&FileName::Log(segment.id).to_string(), *offset, buffer));
-        let length = frame.length as u64;
+        let (frame, buffer) = frame::encode(batches.collect(), stamp, segment.salt, segment.offset);
+        let (write, offset) = (maybe_done(self.disk.write(file, segment.offset, buffer)), segment.offset);
+        segment.offset += frame.length as u64;
         self.in_flight.push_back(InFlight {
             write,
             frame,
             segment: segment.id,
-            offset: *offset,
+            offset,
             batches: count,
             batch_bytes,
             wakers,
         });
-        *offset += length;
         self.next_frame += 1;
-        self.engine.is_writing.set(true);
+        self.handover.is_writing.store(true, SeqCst);
         self.last_write = Instant::now();
     }
 
@@ -207,14 +226,14 @@ impl Committer<'_> {
     }
 
     fn confirm(&mut self) -> Result<(), Error> {
-        let shared = &self.engine.shared;
+        let shared = self.shared;
         while let Some(written) =
-            self.in_flight.front_mut().and_then(|oldest| std::pin::Pin::new(&mut oldest.write).take_output())
+            self.in_flight.front_mut().and_then(|oldest| Pin::new(&mut oldest.write).take_output())
         {
             let done = self.in_flight.pop_front().expect("just looked at");
             let buffer = written.map_err(|cause| Error::io(format!("write {}", FileName::Log(done.segment)), cause))?;
             shared.cache.write().push(done.segment, done.offset, buffer, shared.options.cache_bytes);
-            self.engine.apply(done.segment, &done.frame);
+            shared.layout.write().apply(done.segment, &done.frame);
             shared.meters.written_bytes.fetch_add(done.frame.length as u64, Relaxed);
             shared.meters.frames.fetch_add(1, Relaxed);
             shared.pending_bytes.fetch_sub(done.batch_bytes, Relaxed);
@@ -224,20 +243,20 @@ impl Committer<'_> {
             }
             done.wakers.into_iter().for_each(Waker::wake);
             if !done.frame.releases.is_empty() {
-                self.engine.reclaim_due.notify_one();
+                self.handover.reclaim_due.notify_one();
             }
         }
-        self.engine.is_writing.set(!self.in_flight.is_empty());
-        self.engine.last_commit.set(Some(Instant::now()));
+        self.handover.is_writing.store(!self.in_flight.is_empty(), SeqCst);
+        *self.handover.last_commit.lock() = Some(Instant::now());
         shared.progress.notify_waiters();
         self.hand_over_filled();
         Ok(())
     }
 
     fn hand_over_filled(&mut self) {
-        while self.left.front().is_some_and(|segment| segment.next_frame <= self.durable_below()) {
-            self.engine.filled.borrow_mut().extend(self.left.pop_front());
-            self.engine.upkeep_due.notify_one();
+        let durable_below = self.durable_below();
+        while let Some(filled) = self.left.pop_front_if(|segment| segment.next_frame <= durable_below) {
+            self.handover.add_filled(filled);
         }
     }
 }

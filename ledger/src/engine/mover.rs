@@ -1,25 +1,28 @@
-//! Moving the survivors of whole segments into one cold segment.
+//! Moving the live entries of some extents into one new cold segment.
 //!
-//! The data is synced, then its index, then both names. Only then does the layout change, and the
-//! old segments are freed after the one manifest record that says so.
+//! The data is synced, then its index, then their names. Only then does the layout change, and the
+//! old bytes are freed after the one manifest record that says so.
 
-use std::ops::Range;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 
-use super::Engine;
-use crate::disk::Change;
+use super::files::Files;
+use super::headers::Headers;
+use super::space::Space;
 use crate::format::cold::ColdBuilder;
-use crate::format::index::{IndexBuilder, OpenTable, Table};
-use crate::format::manifest::{SegmentKind, SegmentRecord};
-use crate::format::{BLOCK, FileName, Header};
-use crate::layout::{Extent, Rows, Segment, cost};
-use crate::types::SegmentId;
-use crate::{Error, Position, ReadError, Row, Size, Tags};
+use crate::format::index::{self, IndexBuilder, OpenTable, Table};
+use crate::format::manifest::{ExtentRecord, SegmentKind, SegmentRecord};
+use crate::format::{FileName, Header};
+use crate::layout::{Extent, Segment, cost};
+use crate::shared::Shared;
+use crate::{Error, Owner, Position, ReadError, Row, Size, Tag, Tags};
 
-/// Survivors are read in rounds of about this many rows, to bound the rows held at once.
+/// Survivors are read in rounds of this many, to keep each stretch of work short.
 const ROWS_PER_READ: usize = 2048;
 
 struct Survivor {
@@ -30,145 +33,158 @@ struct Survivor {
 
 /// Neighbouring extents of one ledger that become a single extent.
 struct Merge {
-    sources: Vec<Position>,
+    owner: Owner,
+    first: Position,
     last: Position,
-    survivors: Range<usize>,
-    table_offset: u32,
-    tags_used: u16,
 }
 
-impl Engine {
-    /// Returns the segments that had to stay: one with an unreadable entry, or all on a full disk.
-    pub(super) async fn move_survivors(&self, sources: &[SegmentId]) -> Result<Vec<SegmentId>, Error> {
-        let (mut survivors, mut moving, mut staying) = (Vec::new(), Vec::new(), Vec::new());
-        for &id in sources {
-            match self.read_survivors(self.live_rows(id).await?).await {
-                Some(read) => {
-                    survivors.extend(read);
-                    moving.push(id);
-                }
-                None => staying.push(id),
-            }
-        }
-        survivors.sort_unstable_by_key(|survivor| survivor.position);
-        let merges = self.plan_merges(&moving, &survivors);
-        if merges.is_empty() {
-            return Ok(staying);
-        }
-        let mut size = Size::default();
-        survivors.iter().for_each(|survivor| size += Size::of_entry(survivor.payload.len() as u64, 0));
+/// A cold segment that has yet to be written.
+struct Built {
+    data: Vec<u8>,
+    index: Vec<u8>,
+    index_copy: Vec<u8>,
+    extents: Vec<ExtentRecord>,
+}
 
-        let (header, sorted_tags) = (self.new_segment_header(), self.sorted_tags());
-        let (data, index, merges) = self.compute(move || build(&header, sorted_tags, &survivors, merges)).await?;
-        let (data_file, index_file) = (FileName::Cold(header.segment), FileName::Index(header.segment));
-        let record =
-            SegmentRecord { id: header.segment, kind: SegmentKind::Cold, salt: header.salt, original_cost: cost(size) };
+pub(super) enum Moved {
+    /// All but the extents that have an unreadable entry.
+    Done {
+        staying: Vec<Extent>,
+    },
+    DiskIsFull,
+}
+
+pub(super) struct Mover {
+    pub shared: Arc<Shared>,
+    pub files: Rc<Files>,
+    pub headers: Rc<Headers>,
+    pub space: Rc<Space>,
+}
+
+impl Mover {
+    /// `extents` lie in sealed segments.
+    pub async fn move_extents(&self, mut extents: Vec<Extent>) -> Result<Moved, Error> {
+        extents.sort_unstable_by_key(|extent| extent.first);
+        let (survivors, unreadable) = self.read_survivors(extents.clone()).await?;
+        let is_unreadable = |extent: &Extent| unreadable.range(extent.first..=extent.last_position()).next().is_some();
+        let (staying, moving): (Vec<_>, Vec<_>) = extents.into_iter().partition(is_unreadable);
+        let merges = self.plan_merges(&moving);
+        if merges.is_empty() {
+            return Ok(Moved::Done { staying });
+        }
+
+        let (header, sorted_tags) = (self.headers.of_new_segment(), self.shared.options.sorted_tag_bits());
+        let Built { data, index, index_copy, extents } =
+            self.files.compute(move || build(&header, sorted_tags, survivors, merges)).await?;
+        let mut size = Size::default();
+        for extent in &extents {
+            size += extent.counted;
+        }
+        let id = header.segment;
+        let record = SegmentRecord { id, kind: SegmentKind::Cold, salt: header.salt, original_cost: cost(size) };
         let mut segment = Segment::new(record, data.len() as u64);
-        segment.index_bytes = index.len().next_multiple_of(BLOCK) as u64;
         let write = async {
-            self.change(Change::Create(data_file.to_string(), data.len() as u64)).await?;
-            self.write(data_file, 0, &data).await?;
-            self.change(Change::Put(index_file.to_string(), index)).await?;
-            self.change(Change::SyncDirectory).await
+            self.files.create(segment.file(), segment.data_bytes).await?;
+            self.files.write(segment.file(), 0, &data).await?;
+            segment.index_bytes = self.files.put(FileName::Index(id), index).await?;
+            segment.index_copy_bytes = self.files.put(FileName::IndexCopy(id), index_copy).await?;
+            self.files.sync_directory().await
         };
         match write.await {
             Err(error) if error.is_disk_full() => {
-                self.space.borrow_mut().trash.extend([(data_file, 0), (index_file, 0)]);
-                return Ok(sources.to_vec());
+                for file in [FileName::Cold(id), FileName::Index(id), FileName::IndexCopy(id)] {
+                    self.files.remove(file).await?;
+                }
+                self.space.give_up_some().await?;
+                return Ok(Moved::DiskIsFull);
             }
             written => written?,
         }
-        self.switch_to(segment, &moving, merges);
+        self.shared.layout.write().insert_segment(segment);
+        for extent in extents {
+            self.shared.layout.write().replace_with(extent);
+        }
         self.shared.meters.moved_bytes.fetch_add(size.bytes, Relaxed);
-        self.upkeep_due.notify_one();
-        Ok(staying)
+        Ok(Moved::Done { staying })
     }
 
-    async fn read_survivors(&self, rows: Vec<Row>) -> Option<Vec<Survivor>> {
-        if rows.iter().any(|row| row.source.place.is_none()) {
-            return None;
-        }
-        let mut survivors = Vec::with_capacity(rows.len());
+    /// Also returns the entries that cannot be read.
+    async fn read_survivors(&self, extents: Vec<Extent>) -> Result<(Vec<Survivor>, BTreeSet<Position>), Error> {
+        let shared = self.shared.clone();
+        let in_order_of_files = move || {
+            let mut rows: Vec<Row> = extents.iter().flat_map(|extent| shared.live_rows(extent)).collect();
+            rows.sort_by_cached_key(|row| (row.source.file, row.source.place.map(|place| place.offset)));
+            rows
+        };
+        let rows = self.files.compute(in_order_of_files).await?;
+        let (mut survivors, mut unreadable) = (Vec::with_capacity(rows.len()), BTreeSet::new());
         for rows in rows.chunks(ROWS_PER_READ) {
             for (row, payload) in rows.iter().zip(self.shared.read(rows).await) {
                 match payload {
                     Ok(payload) => survivors.push(Survivor { position: row.position, tags: row.tags, payload }),
                     Err(ReadError::Released) => {}
-                    Err(_) => return None,
+                    Err(_) => _ = unreadable.insert(row.position),
                 }
             }
+            tokio::task::yield_now().await;
         }
-        Some(survivors)
+        Ok((survivors, unreadable))
     }
 
-    fn plan_merges(&self, moving: &[SegmentId], survivors: &[Survivor]) -> Vec<Merge> {
-        let layout = self.shared.layout.read();
-        let mut extents: Vec<&Extent> = moving.iter().flat_map(|&id| layout.extents_in(id)).collect();
-        extents.sort_unstable_by_key(|extent| extent.first);
+    /// `moving` is in order. Those that have died meanwhile are left out.
+    fn plan_merges(&self, moving: &[Extent]) -> Vec<Merge> {
         let mut merges: Vec<Merge> = Vec::new();
-        for extent in extents {
-            let last = Position { entry: extent.last, ..extent.first };
-            let start = survivors.partition_point(|survivor| survivor.position < extent.first);
-            let end = survivors.partition_point(|survivor| survivor.position <= last);
-            let previous = layout.extents.range(..extent.first).next_back().map(|(first, _)| first);
-            match merges.last_mut().filter(|merge| merge.last.ledger == last.ledger && merge.sources.last() == previous)
-            {
-                Some(merge) => {
-                    merge.sources.push(extent.first);
-                    (merge.last, merge.survivors.end) = (last, end);
-                }
-                None => merges.push(Merge {
-                    sources: vec![extent.first],
-                    last,
-                    survivors: start..end,
-                    table_offset: 0,
-                    tags_used: 0,
-                }),
+        for extent in moving {
+            let (layout, first, last) = (self.shared.layout.read(), extent.first, extent.last_position());
+            let Some(owner) = layout.extent(first).and(layout.owner(first.ledger)) else { continue };
+            let is_followed_by_it = |merge: &&mut Merge| {
+                let next = layout.extent_from(Position { entry: merge.last.entry + 1, ..merge.last });
+                next.is_some_and(|next| next.first == first)
+            };
+            match merges.last_mut().filter(is_followed_by_it) {
+                Some(merge) => merge.last = last,
+                None => merges.push(Merge { owner, first, last }),
             }
         }
         merges
     }
-
-    /// Points the extents at their new home. What was released during the move stays released.
-    fn switch_to(&self, segment: Segment, sources: &[SegmentId], merges: Vec<Merge>) {
-        let (mut layout, id) = (self.shared.layout.write(), segment.record.id);
-        layout.insert_segment(segment);
-        for merge in merges {
-            let old: Vec<Extent> = merge.sources.iter().filter_map(|&first| layout.remove_extent(first)).collect();
-            let Some(&Extent { first, owner, .. }) = old.first() else { continue };
-            let (mut live, mut dead) = (Size::default(), RoaringBitmap::new());
-            dead.insert_range(first.entry..=merge.last.entry);
-            for extent in &old {
-                live += extent.live;
-                dead -= extent.live_entries();
-            }
-            dead.optimize();
-            let (last, tags_used, rows) = (merge.last.entry, merge.tags_used, Rows::Sealed(merge.table_offset));
-            layout.insert_extent(Extent { first, last, owner, segment: id, live, dead, tags_used, rows });
-        }
-        for &source in sources {
-            layout.segments.entry(source).and_modify(|segment| segment.settled = false);
-        }
-    }
 }
 
-fn build(
-    header: &Header,
-    sorted_tags: u16,
-    survivors: &[Survivor],
-    mut merges: Vec<Merge>,
-) -> (Vec<u8>, Vec<u8>, Vec<Merge>) {
+fn build(header: &Header, sorted_tags: u16, mut survivors: Vec<Survivor>, merges: Vec<Merge>) -> Built {
+    survivors.sort_by_cached_key(|survivor| survivor.position);
+    let survivors_of = |merge: &Merge| {
+        let start = survivors.partition_point(|survivor| survivor.position < merge.first);
+        &survivors[start..survivors.partition_point(|survivor| survivor.position <= merge.last)]
+    };
     let mut cold = ColdBuilder::new(header);
-    survivors.iter().for_each(|survivor| cold.push(survivor.position, &survivor.payload));
-    let (data, places) = cold.finish();
-    let mut index = IndexBuilder::new(header, sorted_tags);
-    for merge in &mut merges {
-        let mut table = OpenTable::default();
-        for at in merge.survivors.clone() {
-            table.push(survivors[at].position.entry, places[at], &survivors[at].tags);
-        }
-        assert!(table.len() > 0, "an extent that is still live had survivors when it was read");
-        (merge.table_offset, merge.tags_used) = (index.add(&table), table.tags_used());
+    for survivor in merges.iter().flat_map(survivors_of) {
+        cold.push(survivor.position, &survivor.payload);
     }
-    (data, index.finish(), merges)
+    let (data, places) = cold.finish();
+
+    let (mut index, mut places, mut extents) = (IndexBuilder::new(header, sorted_tags), places.into_iter(), Vec::new());
+    for merge in &merges {
+        let (survivors, mut table) = (survivors_of(merge), OpenTable::default());
+        assert!(!survivors.is_empty(), "an extent that is still live had survivors when it was read");
+        table.extend(survivors.iter().zip(&mut places).map(|(it, place)| (it.position.entry, place, &it.tags)));
+        let (mut counted, mut dead) = (Size::default(), RoaringBitmap::new());
+        for survivor in survivors {
+            counted += Size::of_entry(survivor.payload.len() as u64, survivor.tags[Tag::WEIGHT]);
+        }
+        dead.insert_range(merge.first.entry..=merge.last.entry);
+        dead -= survivors.iter().map(|survivor| survivor.position.entry).collect::<RoaringBitmap>();
+        extents.push(ExtentRecord {
+            first: merge.first,
+            last: merge.last.entry,
+            owner: merge.owner,
+            segment: header.segment,
+            table_offset: index.add(&table),
+            tags_used: table.tags_used(),
+            counted,
+            dead,
+            unmeasured: RoaringBitmap::new(),
+        });
+    }
+    let index = index.finish();
+    Built { data, index_copy: index::encode_copy(header, &index), index, extents }
 }

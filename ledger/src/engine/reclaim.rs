@@ -1,244 +1,204 @@
-//! Getting dead bytes back from segments that still hold something live.
+//! The loop that rewrites sealed segments: to get dead bytes back, to heal their indexes, and to regroup them.
 //!
-//! Most entries die young, and a wholly dead segment costs nothing to reuse. So a segment is left
-//! alone while releases keep arriving, and while all waste together is within a budget. Then large
-//! dead stretches are punched out, and scattered survivors are moved.
+//! It does one thing at a time, so nothing else ever moves an extent under it.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Engine;
+use super::files::Files;
+use super::handover::Handover;
+use super::headers::Headers;
+use super::index_copy;
+use super::mover::{Moved, Mover};
+use super::punch::Puncher;
+use super::regroup::{self, Regrouping};
+use super::space::Space;
+use super::waste::{Candidate, QUIET, Waste};
+use crate::Error;
+use crate::format::FileName;
 use crate::format::manifest::SegmentKind;
-use crate::format::{BLOCK, FileName};
-use crate::layout::{Segment, cost};
+use crate::layout::{Extent, Segment};
+use crate::shared::Shared;
 use crate::types::SegmentId;
-use crate::{Error, Position, Row};
 
 const TICK: Duration = Duration::from_millis(100);
-/// A segment is worked on once it has had no release for this long,
-const QUIET: Duration = Duration::from_secs(1);
-/// or has been wasteful for this long.
-const PATIENCE: Duration = Duration::from_secs(4);
 const RETRY_DAMAGED_AFTER: Duration = Duration::from_secs(60);
-/// Waste of one part in this many of the needed bytes is tolerated.
-const TOLERANCE: u64 = 6;
-/// Small cold segments are merged when there are this many.
-const SMALL_SEGMENTS_MAX: usize = 16;
 const MOVE_SEGMENTS_MAX: usize = 32;
 
-/// A segment with more waste than is tolerated.
-struct Watched {
-    live_entries: u64,
-    last_release: Instant,
-    wasteful_since: Instant,
+#[derive(PartialEq)]
+enum Round {
+    Worked,
+    /// There will be work once some segments have had their time.
+    Waiting,
+    Idle,
 }
 
-#[derive(Default)]
-struct Reclaimer {
-    watched: BTreeMap<SegmentId, Watched>,
-    /// Segments that could not be moved, and when to try again.
+pub(super) struct Reclaimer {
+    shared: Arc<Shared>,
+    files: Rc<Files>,
+    headers: Rc<Headers>,
+    handover: Arc<Handover>,
+    space: Rc<Space>,
+    waste: Waste,
+    regrouping: Regrouping,
+    puncher: Puncher,
+    mover: Mover,
+    /// Segments that work has failed on, and when to try again.
     stuck: BTreeMap<SegmentId, Instant>,
-    cannot_punch: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Candidate {
-    id: SegmentId,
-    disk_bytes: u64,
-    needed_bytes: u64,
-    live_cost: u64,
-}
-
-impl Candidate {
-    fn of(segment: &Segment) -> Candidate {
-        let (live_cost, disk_bytes) = (cost(segment.live), segment.disk_bytes());
-        let needed_bytes = match segment.record.kind {
-            SegmentKind::Cold => {
-                (disk_bytes as f64 * live_cost as f64 / segment.record.original_cost.max(1) as f64) as u64
-            }
-            _ => live_cost,
-        };
-        Candidate { id: segment.record.id, disk_bytes, needed_bytes, live_cost }
-    }
-
-    fn waste(&self) -> u64 {
-        self.disk_bytes.saturating_sub(self.needed_bytes)
-    }
-
-    fn is_wasteful(&self) -> bool {
-        self.waste() > self.needed_bytes / TOLERANCE
-    }
-}
-
-impl Engine {
-    pub(super) async fn reclaim(&self) -> Result<(), Error> {
-        let mut reclaimer = Reclaimer::default();
-        loop {
-            if self.shared.layout.read().segments.values().any(Segment::is_dead) {
-                self.upkeep_due.notify_one();
-            }
-            while self.unlink_one().await? {}
-            let (ripe, is_over_budget) = reclaimer.choose(self);
-            if !ripe.is_empty() && !self.shared.is_backing_up() && reclaimer.work(self, ripe).await? {
-                continue;
-            }
-            sleep(TICK).await;
-            if !is_over_budget {
-                let retry = OptionFuture::from(reclaimer.stuck.values().min().map(|&retry| sleep_until(retry)));
-                tokio::select! {
-                    biased;
-                    () = self.reclaim_due.notified() => {}
-                    Some(()) = retry => {}
-                }
-            }
-        }
-    }
-
-    /// A segment's live rows in the order of the file. There can be too many for the thread that commits.
-    pub(super) async fn live_rows(&self, id: SegmentId) -> Result<Vec<Row>, Error> {
-        let shared = self.shared.clone();
-        let find = move || {
-            let extents: Vec<_> =
-                shared.layout.read().extents_in(id).map(|extent| (extent.first, extent.live_entries())).collect();
-            let positions = extents
-                .into_iter()
-                .flat_map(|(first, live)| live.into_iter().map(move |entry| Position { entry, ..first }));
-            let mut rows = shared.rows(positions);
-            rows.sort_unstable_by_key(|row| row.source.place.map(|place| place.offset));
-            rows
-        };
-        self.compute(find).await
-    }
-}
-
-/// The block-aligned stretches of a segment that hold none of its `live` rows and are worth a hole.
-fn dead_stretches(live: &[Row], length: u64) -> Vec<Range<u64>> {
-    // Without its index, any byte of the segment may be live.
-    let spans = live.iter().map(|row| row.source.place.map_or(0..length, |place| place.span()));
-    let (block, mut start) = (BLOCK as u64, BLOCK as u64);
-    let gaps = spans.chain(std::iter::once(length..length)).map(|span| {
-        let gap = start..span.start - span.start % block;
-        start = start.max(span.end.next_multiple_of(block));
-        gap
-    });
-    gaps.filter(|gap| gap.end >= gap.start + (length / 64).max(block)).collect()
 }
 
 impl Reclaimer {
-    /// The segments to work on now, most wasteful first, and whether waste exceeds the budget.
-    fn choose(&mut self, engine: &Engine) -> (Vec<Candidate>, bool) {
-        let (layout, now) = (engine.shared.layout.read(), Instant::now());
-        let full = engine.shared.full.load(Relaxed);
-        self.stuck.retain(|_, retry| *retry > now);
-        let mut watched = BTreeMap::new();
-        let (mut ripe, mut small, mut waste) = (Vec::new(), Vec::new(), 0);
-        for segment in layout.segments.values().filter(|segment| segment.settled && (full || !segment.is_dead())) {
-            let candidate = Candidate::of(segment);
-            if self.stuck.contains_key(&candidate.id) {
-                continue;
+    pub fn new(
+        shared: &Arc<Shared>,
+        files: &Rc<Files>,
+        headers: &Rc<Headers>,
+        space: &Rc<Space>,
+        handover: &Arc<Handover>,
+    ) -> Reclaimer {
+        Reclaimer {
+            shared: shared.clone(),
+            files: files.clone(),
+            headers: headers.clone(),
+            handover: handover.clone(),
+            space: space.clone(),
+            waste: Waste::default(),
+            regrouping: Regrouping::default(),
+            puncher: Puncher::new(shared.clone(), files.clone(), headers.clone()),
+            mover: Mover {
+                shared: shared.clone(),
+                files: files.clone(),
+                headers: headers.clone(),
+                space: space.clone(),
+            },
+            stuck: BTreeMap::new(),
+        }
+    }
+
+    pub async fn run(mut self) -> Result<(), Error> {
+        loop {
+            if self.shared.layout.read().next_unmeasured(Default::default()).is_some() {
+                let shared = self.shared.clone();
+                self.files.compute(move || shared.measure_releases()).await?;
             }
-            // Moving its entries gives them a sound index again.
-            if engine.shared.is_damaged(FileName::Index(candidate.id)) && !segment.is_dead() && !full {
-                return (vec![candidate], true);
+            let (segments, now): (Vec<Segment>, _) = (self.shared.layout.segments().collect(), Instant::now());
+            if segments.iter().any(Segment::is_dead) {
+                self.handover.upkeep_due.notify_one();
             }
-            if !candidate.is_wasteful() {
-                if segment.record.kind == SegmentKind::Cold && candidate.live_cost < engine.segment_bytes() / 64 {
-                    small.push(candidate);
+            self.stuck.retain(|_, retry| *retry > now);
+            let round = if self.shared.is_backing_up() { Round::Waiting } else { self.round(&segments, now).await? };
+            if round != Round::Worked {
+                sleep(TICK).await;
+            }
+            if round == Round::Idle {
+                let next = self.stuck.values().copied().chain(Regrouping::next_look(&segments, now)).min();
+                tokio::select! {
+                    biased;
+                    () = self.handover.reclaim_due.notified() => {}
+                    Some(()) = OptionFuture::from(next.map(sleep_until)) => {}
                 }
-                continue;
             }
-            waste += candidate.waste();
-            let live_entries = segment.live.entries;
-            let mut seen = self.watched.remove(&candidate.id).unwrap_or(Watched {
-                live_entries,
-                last_release: now,
-                wasteful_since: now,
-            });
-            if seen.live_entries != live_entries {
-                (seen.live_entries, seen.last_release) = (live_entries, now);
-            }
-            if full || now - seen.last_release >= QUIET || now - seen.wasteful_since >= PATIENCE {
-                ripe.push(candidate);
-            }
-            watched.insert(candidate.id, seen);
         }
-        self.watched = watched;
-        if waste <= if full { 0 } else { 2 * engine.segment_bytes() } {
-            return (if small.len() >= SMALL_SEGMENTS_MAX && !full { small } else { Vec::new() }, false);
+    }
+
+    /// Does the most urgent thing that there is to do.
+    async fn round(&mut self, all: &[Segment], now: Instant) -> Result<Round, Error> {
+        let (segment_bytes, is_full) = (self.shared.options.segment_bytes, self.shared.full.load(Relaxed));
+        let is_workable =
+            |it: &&Segment| it.settled && (is_full || !it.is_dead()) && !self.stuck.contains_key(&it.id());
+        let segments: Vec<&Segment> = all.iter().filter(is_workable).collect();
+        if !is_full {
+            if let Some(segment) = segments.iter().find(|segment| self.lacks_sound_index(segment)) {
+                // Moving its entries gives them one.
+                self.move_extents(self.shared.layout.extents_in(segment.id())).await?;
+                return Ok(Round::Worked);
+            }
+            if let Some(segment) = segments.iter().find(|segment| index_copy::is_owed(segment, segment_bytes)) {
+                if !index_copy::write(&self.shared, &self.files, &self.headers, **segment).await? {
+                    self.stuck.insert(segment.id(), now + RETRY_DAMAGED_AFTER);
+                }
+                return Ok(Round::Worked);
+            }
         }
-        ripe.sort_by_key(|candidate| candidate.needed_bytes * 1024 / candidate.disk_bytes);
-        (ripe, true)
+        let candidates = segments.iter().map(|it| Candidate::of(it, self.regrouping.leaving_cost(it.id()))).collect();
+        let choice = self.waste.choose(candidates, segment_bytes, is_full, now);
+        if self.get_back(choice.ripe).await? {
+            return Ok(Round::Worked);
+        }
+        Ok(match self.regroup(all, now).await? {
+            Round::Idle if choice.is_over_budget => Round::Waiting,
+            round => round,
+        })
+    }
+
+    fn lacks_sound_index(&self, segment: &Segment) -> bool {
+        segment.record.kind == SegmentKind::Unindexed || self.shared.is_damaged(FileName::Index(segment.id()))
+    }
+
+    fn move_cost_max(&self) -> u64 {
+        self.shared.options.segment_bytes / 2
     }
 
     /// Punches what it can of the first candidates and moves the rest. Returns whether it did any.
-    async fn work(&mut self, engine: &Engine, ripe: Vec<Candidate>) -> Result<bool, Error> {
-        let (mut to_move, mut move_cost, mut punched) = (Vec::new(), 0, false);
+    async fn get_back(&mut self, ripe: Vec<Candidate>) -> Result<bool, Error> {
+        let (mut to_move, mut move_cost, mut has_punched) = (Vec::new(), 0, false);
         for candidate in ripe.into_iter().take(MOVE_SEGMENTS_MAX) {
-            if self.punch(engine, candidate).await? {
-                punched = true;
+            if self.puncher.punch(candidate).await? {
+                has_punched = true;
             } else if candidate.live_cost > 0 {
-                if !to_move.is_empty() && move_cost + candidate.live_cost > engine.segment_bytes() / 2 {
+                if !to_move.is_empty() && move_cost + candidate.live_cost > self.move_cost_max() {
                     break;
                 }
-                to_move.push(candidate.id);
+                to_move.extend(self.shared.layout.extents_in(candidate.id));
                 move_cost += candidate.live_cost;
             }
-            tokio::task::yield_now().await;
         }
         if to_move.is_empty() {
-            return Ok(punched);
+            return Ok(has_punched);
         }
-        let left = engine.move_survivors(&to_move).await?;
-        let pause = if engine.shared.full.load(Relaxed) { QUIET } else { RETRY_DAMAGED_AFTER };
-        self.stuck.extend(left.iter().map(|&id| (id, Instant::now() + pause)));
-        Ok(punched || left.len() < to_move.len())
+        self.move_extents(to_move).await.map(|_| true)
     }
 
-    /// Punches a log segment if that leaves it tolerable, or if the disk is full and it helps at all.
-    async fn punch(&mut self, engine: &Engine, candidate: Candidate) -> Result<bool, Error> {
-        let (id, length, full) = (candidate.id, engine.segment_bytes(), engine.shared.full.load(Relaxed));
-        let sizes = |segment: &Segment| (segment.file(), segment.data_bytes, segment.index_bytes);
-        let is_punchable = |segment: &&Segment| segment.settled && segment.record.kind == SegmentKind::Sealed;
-        let look = || engine.shared.layout.read().segments.get(&id).filter(is_punchable).map(sizes);
-        if self.cannot_punch || look().is_none() {
-            return Ok(false);
+    async fn regroup(&mut self, segments: &[Segment], now: Instant) -> Result<Round, Error> {
+        if self.shared.full.load(Relaxed) {
+            self.regrouping = Regrouping::default();
+            return Ok(Round::Idle);
         }
-        let holes = dead_stretches(&engine.live_rows(id).await?, length);
-        let Some((file, data_bytes, index_bytes)) = look().filter(|_| !engine.shared.is_backing_up()) else {
-            return Ok(false);
-        };
-        let left = length - holes.iter().map(|hole| hole.end - hole.start).sum::<u64>();
-        let suffices = !Candidate { disk_bytes: left + index_bytes, ..candidate }.is_wasteful()
-            && candidate.live_cost >= length / 64;
-        if left + length / 64 > data_bytes || !(suffices || full) {
-            return Ok(false);
-        }
-        // Booked first: should the segment die meanwhile, it must not be reused.
-        engine.shared.layout.write().segment_mut(id).data_bytes = left;
-        for hole in holes {
-            match engine.punch(file, hole).await {
-                Ok(()) => {}
-                Err(error) if error.is_io(std::io::ErrorKind::NotFound) => return Ok(true),
-                Err(error) if error.is_disk_full() || error.is_io(std::io::ErrorKind::Unsupported) => {
-                    self.cannot_punch = !error.is_disk_full();
-                    engine
-                        .shared
-                        .layout
-                        .write()
-                        .segments
-                        .entry(id)
-                        .and_modify(|segment| segment.data_bytes = data_bytes.min(length - 1));
-                    return Ok(false);
-                }
-                Err(error) => return Err(error),
+        if self.regrouping.has_just_finished() {
+            // What one plan has emptied goes before the next takes more.
+            if segments.iter().any(Segment::is_dead) || !self.space.tidy_up() {
+                return Ok(Round::Waiting);
             }
+            self.regrouping = Regrouping::default();
         }
-        engine.shared.meters.reclaimed_bytes.fetch_add(data_bytes - left, Relaxed);
-        Ok(true)
+        if !self.regrouping.is_under_way() {
+            let Some(old) = self.regrouping.wants_plan(segments, now) else { return Ok(Round::Idle) };
+            let workable = old.iter().copied().filter(|id| !self.stuck.contains_key(id)).collect();
+            let (shared, free_bytes) = (self.shared.clone(), self.shared.meters.free_bytes.load(Relaxed));
+            let plan = move || regroup::plan(&shared.layout, &workable, shared.options.segment_bytes, free_bytes);
+            self.regrouping.begin(self.files.compute(plan).await?, old);
+            return Ok(Round::Worked);
+        }
+        let extents = self.regrouping.take_next(&self.shared.layout, self.move_cost_max());
+        if !self.move_extents(extents).await? {
+            self.regrouping.give_up(segments);
+        }
+        Ok(Round::Worked)
+    }
+
+    /// Returns whether the disk had room.
+    async fn move_extents(&mut self, extents: Vec<Extent>) -> Result<bool, Error> {
+        let (left, pause, had_room) = match self.mover.move_extents(extents.clone()).await? {
+            Moved::Done { staying } => (staying, RETRY_DAMAGED_AFTER, true),
+            Moved::DiskIsFull => (extents, QUIET, false),
+        };
+        self.stuck.extend(left.iter().map(|extent| (extent.segment, Instant::now() + pause)));
+        self.handover.upkeep_due.notify_one();
+        Ok(had_room)
     }
 }

@@ -1,155 +1,209 @@
 //! Opening a store: read the manifest, replay the open segments, seal them, and take over.
 //!
-//! Nothing is appended to a recovered file, and nothing that the manifest lists is deleted before
-//! the new one is durable, so a crash during recovery leads to the same recovery again.
+//! Nothing that the manifest lists is deleted before the new epoch is durable, so a crash during recovery
+//! leads to the same recovery again.
+//!
+//! On a full disk a start allocates nothing: the log and the manifest go on in the files that they have.
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::{Notify, mpsc};
+use bytes::Bytes;
+use tokio::sync::mpsc;
 
-use super::leftovers::Files;
-use super::manifest_file::ManifestFile;
+use super::files::{Files, read_prefix};
+use super::handover::{FilledSegment, Handover, OpenSegment};
+use super::headers::Headers;
+use super::leftovers::{Listing, account_for, meet_loss};
+use super::manifest::{Manifest, OpenManifest};
+use super::pace::Pace;
+use super::space::{FULL_BELOW_SEGMENTS, Space};
 use super::tail::TailScan;
-use super::{Engine, FilledSegment, read_prefix};
-use crate::disk::{Change, Disk};
-use crate::format::manifest::{self, Contents, Counters, Edit, SegmentKind};
-use crate::format::{FileName, Header};
-use crate::layout::Layout;
+use super::upkeep::Upkeep;
+use crate::disk::Disk;
+use crate::format::manifest::{self, Contents, Counters, Edit, SegmentKind, SegmentRecord};
+use crate::format::{BLOCK, FileName, Header, frame};
+use crate::layout::{Layout, Segment};
 use crate::shared::{ReadJob, Shared};
 use crate::{Access, Damage, Error, Options};
 
-/// After a salvage, ids jump this far: those of the lost records must not be given out again.
-pub(super) const SALVAGE_ID_GAP: u64 = 1 << 24;
+pub(super) struct Recovered {
+    pub shared: Arc<Shared>,
+    pub files: Rc<Files>,
+    pub headers: Rc<Headers>,
+    pub space: Rc<Space>,
+    pub handover: Arc<Handover>,
+    pub upkeep: Upkeep,
+    pub read_jobs: mpsc::Receiver<ReadJob>,
+    pub next_frame: u64,
+}
 
-impl Engine {
-    pub async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<(Engine, mpsc::Receiver<ReadJob>), Error> {
-        options.check()?;
-        let writable = options.access != Access::Read;
-        let mut random = options.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
-        let listing = disk.list().await.map_err(|cause| Error::io("list its files", cause))?;
-        let files: Files = listing.into_iter().filter_map(|file| Some((FileName::parse(&file.name)?, file))).collect();
+pub(super) async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<Recovered, Error> {
+    options.check()?;
+    let (access, mut random) = (options.access, options.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed));
+    let listing = disk.list().await.map_err(|cause| Error::io("list its files", cause))?;
+    let listing: Listing = listing.into_iter().filter_map(|file| Some((FileName::parse(&file.name)?, file))).collect();
 
-        let contents = match files.get(&FileName::Manifest) {
-            Some(file) => manifest::decode_file(&read_prefix(&*disk, FileName::Manifest, file.length).await?)?,
-            None if files.keys().any(|file| file.segment().is_some()) => {
-                return Err(Damage::new(FileName::Manifest, 0, "the file is missing").into());
-            }
-            None if !writable => return Err(Error::NoStore),
-            None => {
-                let header =
-                    Header { identity: random.u64(..), segment_bytes: options.segment_bytes, ..Header::default() };
-                let (epoch, next_ledger) = options.first_ids;
-                let counters = Counters { epoch, next_ledger, next_segment: 1, ..Counters::default() };
-                Contents { header, edits: vec![Edit { counters, ..Edit::default() }], damage: None }
-            }
-        };
-        let Contents { header, edits, damage } = contents;
-        let counters = edits.last().map(|edit| edit.counters).unwrap_or_default();
-        let sequence = header.manifest_sequence + edits.len() as u64 - 1;
-        let layout = Layout::from_edits(edits)
-            .ok_or_else(|| Damage::new(FileName::Manifest, 0, "an extent lies in no segment"))?;
-        options.segment_bytes = header.segment_bytes;
+    let Contents { header, edits, end, loss, mended } =
+        read_manifest(&*disk, &listing, &options, random.u64(..)).await?;
+    let counters = edits.last().map(|edit| edit.counters).unwrap_or_default();
+    let manifest_sequence = header.manifest_sequence + edits.len() as u64 - 1;
+    let layout =
+        Layout::from_edits(edits).ok_or_else(|| Damage::new(FileName::Manifest, 0, "an extent lies in no segment"))?;
+    options.segment_bytes = header.segment_bytes;
+    let epoch = counters.epoch + u64::from(access != Access::Read);
+    let (shared, read_jobs) = Shared::new(disk.mapper(), disk.describe(), options, layout, epoch);
+    shared.next_ledger.store(counters.next_ledger, Relaxed);
 
-        let epoch = counters.epoch + u64::from(writable);
-        let (shared, read_jobs) = Shared::new(disk.mapper(), disk.describe(), options, layout, epoch);
-        shared.next_ledger.store(counters.next_ledger, Relaxed);
-        let past_files = files.keys().filter_map(|file| file.segment()).max().map_or(0, |id| id + 1);
-        let engine = Engine {
-            shared: Arc::new(shared),
-            disk,
-            identity: header.identity,
-            // Mixed with the epoch, so that a fixed seed still never repeats a salt.
-            random: RefCell::new(fastrand::Rng::with_seed(random.u64(..) ^ epoch)),
-            next_segment: Cell::new(counters.next_segment.max(past_files)),
-            first_open_frame: Cell::new(counters.first_open_frame),
-            manifest: Cell::new(ManifestFile { sequence, ..ManifestFile::default() }),
-            ready: RefCell::default(),
-            segment_ready: Notify::new(),
-            filled: RefCell::default(),
-            space: RefCell::default(),
-            upkeep_due: Notify::new(),
-            reclaim_due: Notify::new(),
-            is_writing: Cell::default(),
-            last_commit: Cell::default(),
-        };
-        damage.map_or(Ok(()), |damage| engine.meet(damage))?;
-        engine.account_for(&files).await?;
-        engine.replay_open_segments(&files).await?;
-        for segment in engine.shared.layout.read().segments.values() {
-            let is_needed = segment.record.kind != SegmentKind::Open && !segment.is_dead();
-            let missing = [segment.file(), FileName::Index(segment.record.id)]
-                .into_iter()
-                .filter(|file| is_needed && !files.contains_key(file));
-            missing.for_each(|file| engine.shared.report(&Damage::new(file, 0, "the file is missing")));
-        }
-        if writable {
-            engine.take_over().await?;
-        }
-        Ok((engine, read_jobs))
+    let (shared, handover) = (Arc::new(shared), Arc::<Handover>::default());
+    let files = Rc::new(Files::new(disk, Pace::new(shared.clone(), handover.clone()), shared.clone()));
+    let space = Rc::new(Space::new(shared.clone(), files.clone()));
+    let past_files = listing.keys().filter_map(|file| file.segment()).max().map_or(0, |id| id + 1);
+    let current = Header { segment: counters.next_segment.max(past_files), manifest_sequence, ..header };
+    // Mixed with the epoch, so that a fixed seed still never repeats a salt.
+    let headers = Rc::new(Headers::new(current, random.u64(..) ^ epoch));
+
+    loss.map_or(Ok(()), |damage| meet_loss(&shared, damage))?;
+    if let Some(damage) = mended {
+        shared.report(&damage);
     }
+    account_for(&listing, &shared, &files, &headers, &space).await?;
+    let (tail, open) = replay_open_segments(&shared, &files, &listing, counters.first_open_frame).await?;
+    report_missing_files(&shared, &listing);
 
-    /// Meets damage that leaves the store unsure of what it holds.
-    pub(super) fn meet(&self, damage: Damage) -> Result<(), Error> {
-        match self.shared.options.access {
-            Access::Write => return Err(damage.into()),
-            Access::Salvage => drop(self.shared.next_ledger.fetch_add(SALVAGE_ID_GAP, Relaxed)),
-            Access::Read => self.shared.needs_salvage.store(true, Relaxed),
-        }
-        self.shared.report(&damage);
-        Ok(())
+    let mut manifest = Manifest::new(&shared, &files, &headers, &space);
+    let goes_on =
+        end.filter(|_| access == Access::Write).map(|end| OpenManifest { salt: header.salt, end, replace_at: 0 });
+    if goes_on.is_some() {
+        files.sync(FileName::Manifest).await?;
     }
+    manifest.adopt(goes_on, listing.get(&FileName::Manifest).map_or(0, |file| file.allocated));
+    let is_full = shared.meters.free_bytes.load(Relaxed) < FULL_BELOW_SEGMENTS * header.segment_bytes;
+    if is_full && access == Access::Write {
+        resume_log(&files, &handover, &tail, open).await?;
+    } else {
+        open.into_iter().for_each(|(_, filled)| handover.add_filled(filled));
+    }
+    let mut upkeep = Upkeep {
+        shared: shared.clone(),
+        files: files.clone(),
+        headers: headers.clone(),
+        space: space.clone(),
+        handover: handover.clone(),
+        manifest,
+        first_open_frame: counters.first_open_frame,
+    };
+    if access != Access::Read {
+        upkeep.take_over().await?;
+    }
+    Ok(Recovered { shared, files, headers, space, handover, upkeep, read_jobs, next_frame: tail.next_frame })
+}
 
-    async fn replay_open_segments(&self, files: &Files) -> Result<(), Error> {
-        let is_open = |segment: &&crate::layout::Segment| segment.record.kind == SegmentKind::Open;
-        let open: Vec<_> =
-            self.shared.layout.read().segments.values().filter(is_open).map(|segment| segment.record.clone()).collect();
-        let access = self.shared.options.access;
-        let mut tail = TailScan::new(self.first_open_frame.get());
-        for segment in open {
-            let file = FileName::Log(segment.id);
-            let mut bytes = bytes::Bytes::new();
-            if files.contains_key(&file) {
-                if access != Access::Read {
-                    // A killed process's last writes may be readable and not yet durable.
-                    self.change(Change::Sync(file.to_string())).await?;
-                }
-                bytes = read_prefix(&*self.disk, file, self.segment_bytes()).await?;
-            }
-            match Header::decode(file, &bytes) {
-                Err(error @ Error::Version { .. }) => return Err(error),
-                _ if !files.contains_key(&file) => self.meet(Damage::new(file, 0, "the file is missing"))?,
-                _ if (bytes.len() as u64) < self.segment_bytes() => {
-                    self.meet(Damage::new(file, bytes.len() as u64, "the file is cut short"))?
-                }
-                Ok(header) if header.salt == segment.salt => {}
-                _ => self.meet(Damage::new(file, 0, "the file header is not that of this segment"))?,
-            }
-            tail.scan(file, segment.salt, &bytes, access == Access::Salvage, |frame| {
-                let past_ledgers = frame.entries.last().map_or(0, |entry| entry.position.ledger + 1);
-                self.shared.next_ledger.fetch_max(past_ledgers, Relaxed);
-                self.apply(segment.id, &frame);
-            });
-            self.filled.borrow_mut().push_back(FilledSegment { id: segment.id, next_frame: tail.next_frame });
+/// For an empty directory, the manifest of a new store with this `identity`.
+async fn read_manifest(
+    disk: &dyn Disk,
+    listing: &Listing,
+    options: &Options,
+    identity: u64,
+) -> Result<Contents, Error> {
+    match listing.get(&FileName::Manifest) {
+        Some(file) => manifest::decode_file(&read_prefix(disk, FileName::Manifest, file.length).await?),
+        None if listing.keys().any(|file| file.segment().is_some()) => {
+            Err(Damage::new(FileName::Manifest, 0, "the file is missing").into())
         }
-        match tail.damage {
-            Some(damage) => self.meet(damage)?,
-            None if tail.dropped_frames > 0 && access != Access::Read => {
-                tracing::info!("cut {} unconfirmed writes from the end of the log", tail.dropped_frames);
-            }
-            None => {}
+        None if options.access == Access::Read => Err(Error::NoStore),
+        None => {
+            let header = Header { identity, segment_bytes: options.segment_bytes, ..Header::default() };
+            let (epoch, next_ledger) = options.first_ids;
+            let counters = Counters { epoch, next_ledger, next_segment: 1, ..Counters::default() };
+            Ok(Contents { header, edits: vec![Edit { counters, ..Edit::default() }], ..Contents::default() })
         }
-        Ok(())
     }
+}
 
-    async fn take_over(&self) -> Result<(), Error> {
-        self.seal_filled().await?;
-        self.change(Change::SyncDirectory).await?;
-        self.record_layout().await?;
-        self.watch_space().await?;
-        self.space.borrow_mut().started = true;
-        Ok(())
+/// Returns where the log ends, and each open segment with how far the log had come at its end.
+async fn replay_open_segments(
+    shared: &Shared,
+    files: &Files,
+    listing: &Listing,
+    first_open_frame: u64,
+) -> Result<(TailScan, Vec<(SegmentRecord, FilledSegment)>), Error> {
+    let (mut tail, mut open, access) = (TailScan::new(first_open_frame), Vec::new(), shared.options.access);
+    for Segment { record, .. } in shared.layout.segments().filter(Segment::is_open) {
+        let bytes = read_open_segment(shared, files, listing, record).await?;
+        tail.scan(FileName::Log(record.id), record.salt, &bytes, access == Access::Salvage, |frame| {
+            let past_ledgers = frame.entries.last().map_or(0, |entry| entry.position.ledger + 1);
+            shared.next_ledger.fetch_max(past_ledgers, Relaxed);
+            shared.layout.write().apply(record.id, &frame);
+        });
+        open.push((record, FilledSegment { id: record.id, next_frame: tail.next_frame }));
     }
+    match tail.damage.take() {
+        Some(damage) => meet_loss(shared, damage)?,
+        None if !tail.dropped_frames.is_empty() && access != Access::Read => {
+            tracing::info!("cut {} unconfirmed writes from the end of the log", tail.dropped_frames.len());
+        }
+        None => {}
+    }
+    Ok((tail, open))
+}
+
+async fn read_open_segment(
+    shared: &Shared,
+    files: &Files,
+    listing: &Listing,
+    segment: SegmentRecord,
+) -> Result<Bytes, Error> {
+    let (file, length) = (FileName::Log(segment.id), shared.options.segment_bytes);
+    if !listing.contains_key(&file) {
+        return meet_loss(shared, Damage::new(file, 0, "the file is missing")).map(|()| Bytes::new());
+    }
+    if shared.options.access != Access::Read {
+        // A killed process's last writes may be readable and not yet durable.
+        files.sync(file).await?;
+    }
+    let bytes = read_prefix(&*files.disk, file, length).await?;
+    match Header::decode(file, &bytes) {
+        Err(error @ Error::Version { .. }) => return Err(error),
+        _ if (bytes.len() as u64) < length => {
+            meet_loss(shared, Damage::new(file, bytes.len() as u64, "the file is cut short"))?
+        }
+        Ok(header) if header.salt == segment.salt => {}
+        // Its first frame shows as well as a header that this is the right file.
+        Err(Error::Damaged(damage)) if frame::decode(&bytes, segment.salt, BLOCK).is_some() => shared.report(&damage),
+        _ => meet_loss(shared, Damage::new(file, 0, "the file header is not that of this segment"))?,
+    }
+    Ok(bytes)
+}
+
+fn report_missing_files(shared: &Shared, listing: &Listing) {
+    for segment in shared.layout.segments().filter(|segment| !segment.is_open() && !segment.is_dead()) {
+        let index = (segment.record.kind != SegmentKind::Unindexed).then_some(FileName::Index(segment.id()));
+        for file in index.into_iter().chain([segment.file()]).filter(|file| !listing.contains_key(file)) {
+            shared.report(&Damage::new(file, 0, "the file is missing"));
+        }
+    }
+}
+
+/// Has the log go on where it ends, in the segments that are open.
+async fn resume_log(
+    files: &Files,
+    handover: &Handover,
+    tail: &TailScan,
+    open: Vec<(SegmentRecord, FilledSegment)>,
+) -> Result<(), Error> {
+    // Or a later start could take one of them for the successor of a new frame.
+    for &(file, offset) in &tail.dropped_frames {
+        files.write(file, offset as u64, &[0; BLOCK]).await?;
+    }
+    let Some((last_file, end)) = tail.expected_at else { return Ok(()) };
+    for (SegmentRecord { id, salt, .. }, filled) in open {
+        match FileName::Log(id).cmp(&last_file) {
+            std::cmp::Ordering::Less => handover.add_filled(filled),
+            std::cmp::Ordering::Equal => handover.add_ready(OpenSegment { id, salt, offset: end as u64 }),
+            std::cmp::Ordering::Greater => handover.add_ready(OpenSegment { id, salt, offset: BLOCK as u64 }),
+        }
+    }
+    Ok(())
 }

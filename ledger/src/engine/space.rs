@@ -1,119 +1,209 @@
-//! Files that the manifest no longer lists, and what to do as the disk fills.
+//! Files that the manifest no longer lists, and whether the disk is full.
 //!
 //! Freeing space takes writes, so space is held back twice: the store calls itself full while a
 //! few segments still fit, and a reserve file covers the case that someone else takes those.
 
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::ErrorKind::{NotFound, Unsupported};
+use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Engine;
+use super::files::Files;
 use crate::Error;
-use crate::disk::Change;
+use crate::disk::FileInfo;
 use crate::format::manifest::SegmentKind;
-use crate::format::{BLOCK, FileName};
+use crate::format::{BLOCK, FileName, Header};
 use crate::layout::Segment;
+use crate::shared::Shared;
 
-/// Under load, at most this many dead segments wait to be reused.
+/// With these, a light load never has to make a new file and fill it with zeros.
+const SPARES_MIN: usize = 2;
 const SPARES_MAX: usize = 24;
 const SPARE_PERIOD: Duration = Duration::from_millis(1500);
 /// The store is full below this many segments of room, and stays so until one more fits.
-const FULL_BELOW_SEGMENTS: u64 = 4;
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
+pub(super) const FULL_BELOW_SEGMENTS: u64 = 4;
 
+/// Dead segments' files, fully allocated and ready for reuse.
 #[derive(Default)]
-pub(super) struct Space {
-    /// Fully allocated segment files, ready for reuse.
-    pub spares: Vec<FileName>,
-    /// The fewest that there have been since that time: so many were not needed.
-    fewest_spares: usize,
-    spares_counted_since: Option<Instant>,
-    /// Files to unlink, with the space that they take.
-    pub trash: VecDeque<(FileName, u64)>,
-    pub has_reserve: bool,
-    /// Whether recovery is over, so that a write can wait for space instead of failing the start.
-    pub started: bool,
+struct Spares {
+    files: Vec<FileName>,
+    /// The lowest count in this period. That many went unused.
+    fewest: usize,
+    period_began: Option<Instant>,
+    /// How many went unused in the last period, and can be freed.
+    unused: usize,
 }
 
-impl Space {
-    fn take_spare(&mut self) -> Option<FileName> {
-        let spare = self.spares.pop();
-        self.fewest_spares = self.fewest_spares.min(self.spares.len());
+impl Spares {
+    fn take(&mut self) -> Option<FileName> {
+        let spare = self.files.pop();
+        self.fewest = self.fewest.min(self.files.len());
+        self.unused = self.unused.min(self.files.len());
         spare
+    }
+
+    fn count_unused(&mut self) {
+        if self.period_began.is_none_or(|began| began.elapsed() >= SPARE_PERIOD) {
+            (self.unused, self.fewest) = (self.fewest, self.files.len());
+            self.period_began = Some(Instant::now());
+        }
+    }
+
+    fn surplus(&self) -> usize {
+        self.unused.saturating_sub(SPARES_MIN).max(self.files.len().saturating_sub(SPARES_MAX))
+    }
+
+    fn take_surplus(&mut self) -> Option<FileName> {
+        if self.surplus() == 0 {
+            return None;
+        }
+        (self.fewest, self.unused) = (self.fewest.saturating_sub(1), self.unused.saturating_sub(1));
+        self.files.pop()
     }
 }
 
-impl Engine {
+pub(super) struct Space {
+    shared: Arc<Shared>,
+    files: Rc<Files>,
+    spares: RefCell<Spares>,
+    /// Files to unlink, with the space that they take.
+    trash: RefCell<VecDeque<(FileName, u64)>>,
+    /// The space of the file that is being unlinked.
+    leaving_bytes: Cell<u64>,
+    has_reserve: Cell<bool>,
+    freeing_due: Notify,
+}
+
+impl Space {
+    pub fn new(shared: Arc<Shared>, files: Rc<Files>) -> Space {
+        let (spares, trash, leaving_bytes, has_reserve, freeing_due) = Default::default();
+        Space { shared, files, spares, trash, leaving_bytes, has_reserve, freeing_due }
+    }
+
+    fn segment_bytes(&self) -> u64 {
+        self.shared.options.segment_bytes
+    }
+
     fn reserve_bytes(&self) -> u64 {
         self.segment_bytes() / 2
     }
 
-    pub(super) fn take_spare(&self) -> Option<FileName> {
-        self.space.borrow_mut().take_spare()
+    pub fn take_spare(&self) -> Option<FileName> {
+        self.spares.borrow_mut().take()
+    }
+
+    pub fn discard(&self, file: FileName, bytes: u64) {
+        self.trash.borrow_mut().push_back((file, bytes));
+        self.freeing_due.notify_one();
+    }
+
+    /// Takes over a file that a start has found and the manifest does not list.
+    pub fn adopt(&self, file: FileName, info: &FileInfo) {
+        match file {
+            FileName::Reserve => self.has_reserve.set(info.allocated > 0),
+            FileName::Log(_) if info.length == self.segment_bytes() && info.allocated >= info.length => {
+                self.spares.borrow_mut().files.push(file);
+            }
+            _ => self.discard(file, info.allocated),
+        }
     }
 
     /// Takes over the files of a segment whose removal is durable.
-    pub(super) fn let_go(&self, segment: Segment) {
-        let mut space = self.space.borrow_mut();
-        self.shared.indexes.forget(segment.record.id);
-        self.shared.meters.reclaimed_bytes.fetch_add(segment.disk_bytes(), Relaxed);
+    pub fn let_go(&self, segment: Segment) {
+        let (shared, id) = (&self.shared, segment.id());
+        shared.indexes.forget(id);
+        shared.meters.reclaimed_bytes.fetch_add(segment.disk_bytes(), Relaxed);
         // A punched file is not reused: writing into its holes could need space.
-        let whole = segment.record.kind == SegmentKind::Sealed && segment.data_bytes >= self.segment_bytes();
-        let damaged = self.shared.damage.lock().remove(&segment.file().to_string()).is_some();
-        self.shared.damage.lock().remove(&FileName::Index(segment.record.id).to_string());
-        if whole && !damaged && space.spares.len() < SPARES_MAX {
-            space.spares.push(segment.file());
+        let is_whole = segment.record.kind != SegmentKind::Cold && segment.data_bytes >= self.segment_bytes();
+        if !shared.forget_damage(segment.file()) && is_whole {
+            self.spares.borrow_mut().files.push(segment.file());
         } else {
-            space.trash.push_back((segment.file(), segment.data_bytes));
+            self.discard(segment.file(), segment.data_bytes);
         }
-        if segment.index_bytes > 0 {
-            space.trash.push_back((FileName::Index(segment.record.id), segment.index_bytes));
+        for (file, bytes) in
+            [(FileName::Index(id), segment.index_bytes), (FileName::IndexCopy(id), segment.index_copy_bytes)]
+        {
+            if shared.forget_damage(file) || bytes > 0 {
+                self.discard(file, bytes);
+            }
         }
     }
 
-    /// Unlinks one file of the trash; `false` if it is empty.
-    pub(super) async fn unlink_one(&self) -> Result<bool, Error> {
-        let Some((file, bytes)) = self.space.borrow_mut().trash.pop_front() else { return Ok(false) };
-        if matches!(file, FileName::Log(_) | FileName::Cold(_)) && bytes > 0 && !self.shared.full.load(Relaxed) {
-            let length = if matches!(file, FileName::Log(_)) { self.segment_bytes() } else { bytes };
-            match self.punch(file, BLOCK as u64..length).await {
-                // Emptying it first only spreads the work.
-                Err(error) if error.is_disk_full() || error.is_io(NotFound) || error.is_io(Unsupported) => {}
-                emptied => emptied?,
+    /// Frees the spares without waiting to see whether the log needs them. Returns whether all is freed already.
+    pub fn tidy_up(&self) -> bool {
+        let spares = &mut *self.spares.borrow_mut();
+        spares.unused = spares.files.len();
+        self.freeing_due.notify_one();
+        spares.surplus() == 0 && self.trash.borrow().is_empty()
+    }
+
+    fn next_to_free(&self) -> Option<(FileName, u64)> {
+        let surplus = || Some((self.spares.borrow_mut().take_surplus()?, self.segment_bytes()));
+        self.trash.borrow_mut().pop_front().or_else(surplus)
+    }
+
+    pub async fn keep_freeing(&self) -> Result<(), Error> {
+        loop {
+            let mut freed_bytes = 0;
+            while let Some((file, bytes)) = self.next_to_free() {
+                self.leaving_bytes.set(bytes);
+                self.empty(file, bytes).await?;
+                self.files.remove(file).await?;
+                freed_bytes += self.leaving_bytes.take();
             }
+            if freed_bytes >= self.segment_bytes() && (self.files.pace.is_quiet() || self.shared.full.load(Relaxed)) {
+                self.files.count_freed().await?;
+            }
+            self.freeing_due.notified().await;
         }
-        self.change(Change::Remove(file.to_string())).await.map(|()| true)
     }
 
-    pub(super) async fn free_bytes(&self) -> Result<u64, Error> {
-        self.disk.free_bytes().await.map_err(|cause| Error::io("measure free space", cause))
-    }
-
-    /// Decides whether the store is full, and gives up the spares that a whole period did without.
-    pub(super) async fn watch_space(&self) -> Result<(), Error> {
-        let (free, segment_bytes) = (self.free_bytes().await?, self.segment_bytes());
-        let was_full = self.shared.full.load(Relaxed);
-        let (room, mut unlisted, has_reserve) = {
-            let space = &mut *self.space.borrow_mut();
-            if space.spares_counted_since.is_none_or(|since| since.elapsed() >= SPARE_PERIOD) {
-                space.trash.extend(space.spares.drain(..space.fewest_spares).map(|spare| (spare, segment_bytes)));
-                (space.spares_counted_since, space.fewest_spares) = (Some(Instant::now()), space.spares.len());
-            }
-            if !space.trash.is_empty() {
-                self.reclaim_due.notify_one();
-            }
-            let spare_bytes = space.spares.len() as u64 * segment_bytes;
-            (
-                free.saturating_add(spare_bytes),
-                spare_bytes + space.trash.iter().map(|(_, bytes)| bytes).sum::<u64>(),
-                space.has_reserve,
-            )
+    /// Spreads out the work of unlinking a large file.
+    async fn empty(&self, file: FileName, bytes: u64) -> Result<(), Error> {
+        let length = match file {
+            _ if bytes == 0 || self.shared.full.load(Relaxed) || !self.files.disk.frees_holes() => return Ok(()),
+            FileName::Log(_) => self.segment_bytes(),
+            FileName::Cold(_) => bytes,
+            _ => return Ok(()),
         };
-        let full = room < (FULL_BELOW_SEGMENTS + u64::from(was_full)) * segment_bytes;
-        match (was_full, full) {
+        match self.files.punch(file, BLOCK as u64..length).await {
+            Err(error) if error.is_disk_full() || error.is_io(NotFound) || error.is_io(Unsupported) => Ok(()),
+            emptied => emptied,
+        }
+    }
+
+    /// For a write that frees space and finds none: unlinks something, unless there is nothing left.
+    pub async fn give_up_some(&self) -> Result<bool, Error> {
+        let trashed = self.trash.borrow_mut().pop_front().map(|(file, _)| file);
+        let reserve = || self.has_reserve.take().then_some(FileName::Reserve);
+        let Some(file) = trashed.or_else(reserve).or_else(|| self.take_spare()) else { return Ok(false) };
+        self.files.remove(file).await.map(|()| true)
+    }
+
+    /// Decides whether the store is full, and which spares it can do without.
+    pub async fn watch(&self, manifest_bytes: u64) -> Result<(), Error> {
+        let (free, segment_bytes, meters) = (self.files.free_bytes().await?, self.segment_bytes(), &self.shared.meters);
+        let mut spares = self.spares.borrow_mut();
+        spares.count_unused();
+        if spares.surplus() > 0 {
+            self.freeing_due.notify_one();
+        }
+        let spare_bytes = spares.files.len() as u64 * segment_bytes;
+        let trash_bytes = self.trash.borrow().iter().map(|(_, bytes)| bytes).sum::<u64>() + self.leaving_bytes.get();
+        let reserve_bytes = if self.has_reserve.get() { self.reserve_bytes() } else { 0 };
+        meters.unlisted_bytes.store(spare_bytes + trash_bytes + reserve_bytes + manifest_bytes, Relaxed);
+        meters.free_bytes.store(free, Relaxed);
+
+        let (room, was_full) = (free.saturating_add(spare_bytes), self.shared.full.load(Relaxed));
+        let is_full = room < (FULL_BELOW_SEGMENTS + u64::from(was_full)) * segment_bytes;
+        self.shared.full.store(is_full, Relaxed);
+        match (was_full, is_full) {
             (false, true) => tracing::warn!(
                 "the disk is nearly full: {} MiB are free, and {} MiB are needed",
                 room >> 20,
@@ -122,55 +212,21 @@ impl Engine {
             (true, false) => tracing::info!("the disk has room again"),
             _ => {}
         }
-        if full || !self.shared.damage.lock().is_empty() {
-            self.reclaim_due.notify_one();
-        }
-        unlisted += self.manifest.get().length + if has_reserve { self.reserve_bytes() } else { 0 };
-        self.shared.full.store(full, Relaxed);
-        self.shared.meters.free_bytes.store(free, Relaxed);
-        self.shared.meters.unlisted_bytes.store(unlisted, Relaxed);
-        if !has_reserve && free >= 2 * self.reserve_bytes() && !self.ready.borrow().is_empty() {
-            self.create_reserve().await?;
-        }
         Ok(())
     }
 
-    async fn create_reserve(&self) -> Result<(), Error> {
+    pub async fn keep_reserve(&self, header: impl FnOnce() -> Header) -> Result<(), Error> {
+        if self.has_reserve.get() || self.shared.meters.free_bytes.load(Relaxed) < 4 * self.reserve_bytes() {
+            return Ok(());
+        }
         let create = async {
-            self.change(Change::Create(FileName::Reserve.to_string(), self.reserve_bytes())).await?;
-            self.write(FileName::Reserve, 0, &self.header(0).encode(FileName::Reserve)).await
+            self.files.create(FileName::Reserve, self.reserve_bytes()).await?;
+            self.files.write(FileName::Reserve, 0, &header().encode(FileName::Reserve)).await
         };
         match create.await {
             Err(error) if !error.is_disk_full() => return Err(error),
-            created => self.space.borrow_mut().has_reserve = created.is_ok(),
+            created => self.has_reserve.set(created.is_ok()),
         }
         Ok(())
-    }
-
-    /// Repeats a write that the store cannot do without, giving up held space until it fits.
-    pub(super) async fn insist(&self, write: impl AsyncFn() -> Result<(), Error>) -> Result<(), Error> {
-        loop {
-            let error = match write().await {
-                Err(error) if error.is_disk_full() => error,
-                result => return result,
-            };
-            self.shared.full.store(true, Relaxed);
-            let started = {
-                let space = &mut *self.space.borrow_mut();
-                if space.trash.is_empty() {
-                    let spare = space.take_spare();
-                    let reserve = || std::mem::take(&mut space.has_reserve).then_some(FileName::Reserve);
-                    space.trash.extend(spare.or_else(reserve).map(|file| (file, 0)));
-                }
-                space.started
-            };
-            if !self.unlink_one().await? {
-                if !started {
-                    return Err(error);
-                }
-                self.reclaim_due.notify_one();
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-        }
     }
 }

@@ -11,16 +11,17 @@ use crate::format::{BLOCK, FileName};
 pub(super) struct TailScan {
     pub next_frame: u64,
     /// Where the next frame should be, or failing that at the start of the next segment.
-    expected_at: Option<(FileName, usize)>,
+    pub expected_at: Option<(FileName, usize)>,
     /// No later frame can be part of the log.
     ended: bool,
-    pub dropped_frames: u64,
+    /// Where the frames are that can be read and are not part of the log.
+    pub dropped_frames: Vec<(FileName, usize)>,
     pub damage: Option<Damage>,
 }
 
 impl TailScan {
     pub fn new(next_frame: u64) -> TailScan {
-        TailScan { next_frame, expected_at: None, ended: false, dropped_frames: 0, damage: None }
+        TailScan { next_frame, expected_at: None, ended: false, dropped_frames: Vec::new(), damage: None }
     }
 
     /// Passes each frame of the log in this segment to `apply`. Segments come in order of id.
@@ -44,7 +45,7 @@ impl TailScan {
                     self.expected_at = Some((file, offset));
                 }
                 self.ended = true;
-                self.dropped_frames += 1;
+                self.dropped_frames.push((file, offset));
                 if stamp.durable_below > self.next_frame || stamp.sequence >= self.next_frame + WINDOW {
                     let (file, offset) = self.expected_at.unwrap_or((file, offset));
                     let what = format!("frame {} was confirmed and is unreadable", self.next_frame);

@@ -1,76 +1,174 @@
-//! Keeps empty segments ready ahead of the log and seals the ones that it has filled.
+//! Keeps empty segments ready ahead of the log, seals the ones that it has filled, and has the manifest say so.
 
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Engine, FilledSegment, OpenSegment, PIECE_BYTES};
+use super::files::Files;
+use super::handover::{FilledSegment, Handover, OpenSegment};
+use super::headers::Headers;
+use super::manifest::Manifest;
+use super::space::Space;
 use crate::Error;
-use crate::disk::Change;
 use crate::format::index::IndexBuilder;
 use crate::format::manifest::{SegmentKind, SegmentRecord};
 use crate::format::{BLOCK, FileName, Header};
 use crate::layout::{Rows, Segment};
+use crate::shared::Shared;
 
 const READY_SEGMENTS: usize = 2;
 /// Traffic is light while a segment lasts longer than this.
 const LIGHT_TRAFFIC: Duration = Duration::from_secs(2);
 const WRITE_AHEAD_DELAY_MAX: Duration = Duration::from_millis(30);
+const ZEROS_BYTES: usize = 1 << 20;
 /// How often free space and spares are looked at when nothing else happens.
 const TICK: Duration = Duration::from_millis(500);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-impl Engine {
-    pub(super) async fn upkeep(&self) -> Result<(), Error> {
-        let (mut last_filled, mut light) = (Instant::now(), true);
+/// What to do when the manifest cannot be written and there is no space left to give up.
+#[derive(PartialEq)]
+enum WhenFull {
+    Fail,
+    Wait,
+}
+
+pub(super) struct Upkeep {
+    pub shared: Arc<Shared>,
+    pub files: Rc<Files>,
+    pub headers: Rc<Headers>,
+    pub space: Rc<Space>,
+    pub handover: Arc<Handover>,
+    pub manifest: Manifest,
+    /// The first frame that no sealed segment holds.
+    pub first_open_frame: u64,
+}
+
+impl Upkeep {
+    /// Seals what a start has replayed, and makes the new epoch durable.
+    pub async fn take_over(&mut self) -> Result<(), Error> {
+        self.seal_filled().await?;
+        self.files.sync_directory().await?;
+        let dead = self.remove_dead_segments();
+        self.record(dead, WhenFull::Fail).await?;
+        self.space.watch(self.manifest.disk_bytes()).await
+    }
+
+    pub async fn run(mut self) -> Result<(), Error> {
+        let (mut last_filled, mut is_light) = (Instant::now(), true);
         loop {
-            let sealed = self.seal_filled().await?;
-            if sealed {
-                light = last_filled.elapsed() > LIGHT_TRAFFIC;
+            let has_sealed = self.seal_filled().await?;
+            if has_sealed {
+                is_light = last_filled.elapsed() > LIGHT_TRAFFIC;
                 last_filled = Instant::now();
             }
-            let wanted = self.ready.borrow().len() < READY_SEGMENTS;
-            let prepared = if wanted { self.prepare(light).await? } else { None };
-            if sealed || prepared.is_some() {
+            let is_wanted = self.handover.ready_count() < READY_SEGMENTS;
+            let prepared = if is_wanted { self.prepare(is_light).await? } else { None };
+            if has_sealed || prepared.is_some() {
                 // The manifest must not name a file whose name a power cut could still lose.
-                self.change(Change::SyncDirectory).await?;
+                self.files.sync_directory().await?;
             }
-            self.record_layout().await?;
+            let dead = self.remove_dead_segments();
+            let has_freed = !dead.is_empty();
+            if self.shared.layout.read().needs_record() {
+                self.record(dead, WhenFull::Wait).await?;
+            }
             if let Some(segment) = prepared {
-                self.ready.borrow_mut().push_back(segment);
-                self.segment_ready.notify_one();
+                self.handover.add_ready(segment);
             }
-            self.watch_space().await?;
-            self.shared.recent_reads.lock().drop_old();
-            if prepared.is_none() && self.filled.borrow().is_empty() {
-                _ = timeout(TICK, self.upkeep_due.notified()).await;
+            self.look_around().await?;
+            if prepared.is_none() && !(is_wanted && has_freed) {
+                _ = timeout(TICK, self.handover.upkeep_due.notified()).await;
             }
         }
     }
 
-    /// Writes the index of each filled segment. The caller syncs the directory and records them.
-    pub(super) async fn seal_filled(&self) -> Result<bool, Error> {
-        let filled = self.filled.take();
-        for &FilledSegment { id, next_frame } in &filled {
-            let (salt, tables) = {
-                let layout = self.shared.layout.read();
-                let tables = layout.extents_in(id).filter_map(|extent| match &extent.rows {
-                    Rows::Open(table) => Some((extent.first, table.clone())),
-                    Rows::Sealed(_) => None,
-                });
-                (layout.segments[&id].record.salt, tables.collect::<Vec<_>>())
-            };
-            let (mut offsets, mut index) = (Vec::new(), Vec::new());
-            if !tables.is_empty() {
-                let mut builder = IndexBuilder::new(&Header { salt, ..self.header(id) }, self.sorted_tags());
-                let build = move || {
-                    (tables.iter().map(|(first, table)| (*first, builder.add(&**table))).collect(), builder.finish())
-                };
-                (offsets, index) = self.compute(build).await?;
-                self.insist(async || self.change(Change::Put(FileName::Index(id).to_string(), index.clone())).await)
-                    .await?;
+    async fn look_around(&self) -> Result<(), Error> {
+        self.space.watch(self.manifest.disk_bytes()).await?;
+        if self.handover.ready_count() > 0 {
+            self.space.keep_reserve(|| self.headers.of(0)).await?;
+        }
+        if self.shared.full.load(Relaxed) || !self.shared.damage.lock().is_empty() {
+            self.handover.reclaim_due.notify_one();
+        }
+        self.shared.recent_reads.lock().drop_old();
+        Ok(())
+    }
+
+    /// Their files are needed until the next record is durable.
+    fn remove_dead_segments(&self) -> Vec<Segment> {
+        let remove = |segment: Segment| {
+            let mut layout = self.shared.layout.write();
+            // Under the lock: a backup counts itself before it copies the layout.
+            (!self.shared.is_backing_up()).then(|| layout.remove_segment(segment.id()))
+        };
+        self.shared.layout.segments().filter(Segment::is_dead).filter_map(remove).collect()
+    }
+
+    /// Durably records the layout as it is now, and then lets the `dead` segments go.
+    async fn record(&mut self, dead: Vec<Segment>, when_full: WhenFull) -> Result<(), Error> {
+        let changes = self.shared.layout.write().take_changes();
+        let edit = self.shared.layout.edit(changes, self.manifest.counters(self.first_open_frame));
+        let encoded = edit.encode();
+        while let Err(error) = self.manifest.write(&encoded, self.first_open_frame).await {
+            if !error.is_disk_full() {
+                return Err(error);
             }
-            self.shared.layout.write().seal(id, offsets, index.len().next_multiple_of(BLOCK) as u64);
-            self.first_open_frame.set(next_frame);
+            self.shared.full.store(true, Relaxed);
+            if !self.space.give_up_some().await? {
+                if when_full == WhenFull::Fail {
+                    return Err(error);
+                }
+                self.handover.reclaim_due.notify_one();
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+        for record in &edit.segments {
+            self.shared.layout.write().note_recorded(record.id);
+        }
+        for segment in dead {
+            self.space.let_go(segment);
+        }
+        self.handover.reclaim_due.notify_one();
+        Ok(())
+    }
+
+    /// Writes the index of each filled segment. The caller syncs the directory and records them.
+    async fn seal_filled(&mut self) -> Result<bool, Error> {
+        let filled = self.handover.take_filled();
+        for &FilledSegment { id, next_frame } in &filled {
+            let (shared, segment) = (self.shared.clone(), self.shared.layout.segment(id).expect("it is open"));
+            let mut builder = IndexBuilder::new(
+                &Header { salt: segment.record.salt, ..self.headers.of(id) },
+                shared.options.sorted_tag_bits(),
+            );
+            let build = move || {
+                let mut offsets = Vec::new();
+                for extent in shared.layout.extents_in(id) {
+                    if let Rows::Open(table) = &extent.rows {
+                        offsets.push((extent.first, builder.add(table)));
+                    }
+                }
+                (offsets, builder.finish())
+            };
+            let (offsets, index) =
+                if segment.extents > 0 { self.files.compute(build).await? } else { Default::default() };
+            let written = if offsets.is_empty() { Ok(0) } else { self.files.put(FileName::Index(id), index).await };
+            let (kind, index_bytes) = match written {
+                Err(error) if error.is_disk_full() => {
+                    self.files.remove(FileName::Index(id)).await?;
+                    (SegmentKind::Unindexed, 0)
+                }
+                written => (SegmentKind::Sealed, written?),
+            };
+            self.shared.layout.write().seal_segment(id, kind, index_bytes);
+            for (first, offset) in offsets {
+                // Dropped outside the lock.
+                let _open_rows = self.shared.layout.write().seal_extent(first, offset);
+            }
+            self.first_open_frame = next_frame;
         }
         Ok(!filled.is_empty())
     }
@@ -78,44 +176,43 @@ impl Engine {
     /// A small write to a block that was never written also commits the file system's journal,
     /// which doubles its latency. Stops early rather than keep the log waiting.
     async fn write_zeros(&self, file: FileName) -> Result<(), Error> {
-        let (start, length) = (Instant::now(), self.segment_bytes());
-        let zeros = vec![0; PIECE_BYTES];
-        for offset in (0..length).step_by(PIECE_BYTES) {
-            if self.ready.borrow().is_empty() && start.elapsed() > WRITE_AHEAD_DELAY_MAX {
+        let (start, length) = (Instant::now(), self.shared.options.segment_bytes);
+        let zeros = vec![0; ZEROS_BYTES];
+        for offset in (0..length).step_by(ZEROS_BYTES) {
+            if self.handover.ready_count() == 0 && start.elapsed() > WRITE_AHEAD_DELAY_MAX {
                 break;
             }
-            self.write(file, offset, &zeros[..PIECE_BYTES.min((length - offset) as usize)]).await?;
+            self.files.write(file, offset, &zeros[..ZEROS_BYTES.min((length - offset) as usize)]).await?;
         }
         Ok(())
     }
 
     /// Turns a spare or a new file into an open segment; `None` if the disk has no room for one.
     async fn prepare(&self, write_ahead: bool) -> Result<Option<OpenSegment>, Error> {
-        let header = self.new_segment_header();
-        let (file, length) = (FileName::Log(header.segment), self.segment_bytes());
+        let (spare, length) = (self.space.take_spare(), self.shared.options.segment_bytes);
+        if spare.is_none() && self.files.free_bytes().await? < length {
+            return Ok(None);
+        }
+        let header = self.headers.of_new_segment();
+        let file = FileName::Log(header.segment);
         let make = async {
-            match self.take_spare() {
-                Some(spare) => self.change(Change::Rename(spare.to_string(), file.to_string())).await?,
-                None if self.free_bytes().await? < length => return Ok(false),
+            match spare {
+                Some(spare) => self.files.rename(spare, file).await?,
                 None => {
-                    self.change(Change::Create(file.to_string(), length)).await?;
+                    self.files.create(file, length).await?;
                     if write_ahead {
                         self.write_zeros(file).await?;
                     }
                 }
             }
-            self.write(file, 0, &header.encode(file)).await.map(|()| true)
+            self.files.write(file, 0, &header.encode(file)).await
         };
         match make.await {
-            Ok(true) => {}
-            Ok(false) => return Ok(None),
-            Err(error) if error.is_disk_full() => {
-                return self.change(Change::Remove(file.to_string())).await.map(|()| None);
-            }
-            Err(error) => return Err(error),
+            Err(error) if error.is_disk_full() => return self.files.remove(file).await.map(|()| None),
+            made => made?,
         }
         let record = SegmentRecord { id: header.segment, kind: SegmentKind::Open, salt: header.salt, original_cost: 0 };
         self.shared.layout.write().insert_segment(Segment::new(record, length));
-        Ok(Some(OpenSegment { id: header.segment, salt: header.salt }))
+        Ok(Some(OpenSegment { id: header.segment, salt: header.salt, offset: BLOCK as u64 }))
     }
 }

@@ -4,15 +4,21 @@
 //! needs, so one that never changes takes none. A sorted tag has one more column: the row numbers
 //! in the order of its values.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use roaring::RoaringBitmap;
 
 use super::codec::{Reader, put_varints};
 use super::{FileName, HEADER_BYTES, Header};
 use crate::types::Place;
-use crate::{Damage, EntryId, Error, Tag, Tags};
+use crate::{Damage, EntryId, Error, Size, Tag, Tags};
 
 /// Zeros after the last table, so that any value can be fetched with one 8-byte load.
 const SLACK: usize = 8;
+const ZSTD_LEVEL: i32 = 1;
+/// An open table grows in parts of this many rows.
+const PART_ROWS: usize = 512;
 
 /// The rows of one extent, in ascending order of entry id.
 pub trait Table {
@@ -32,6 +38,15 @@ pub trait Table {
         let mut tags = Tags::default();
         Tag::each_in(self.tags_used()).for_each(|tag| tags[tag] = self.tag(row, tag));
         tags
+    }
+
+    /// The size of the rows of these entries.
+    fn measure(&self, entries: &RoaringBitmap) -> Size {
+        let mut size = Size::default();
+        for row in entries.iter().filter_map(|entry| self.row_of(entry)) {
+            size += Size::of_entry(self.place(row).length.into(), self.tag(row, Tag::WEIGHT));
+        }
+        size
     }
 
     fn row_of(&self, entry: EntryId) -> Option<usize> {
@@ -68,21 +83,21 @@ impl IndexBuilder {
     }
 
     /// Adds a table that has rows, and returns its offset in the file.
-    pub fn add(&mut self, table: &dyn Table) -> u32 {
+    pub fn add(&mut self, table: &OpenTable) -> u32 {
         let offset = self.bytes.len() as u32;
         let (rows, used) = (table.len(), table.tags_used());
         put_varints(&mut self.bytes, &[rows as u64, used.into(), (used & self.sorted_tags).into()]);
-        let column = |value: &dyn Fn(usize) -> u64| (0..rows).map(value).collect::<Vec<u64>>();
-        self.put_column(&column(&|row| u64::from(table.entry(row)) - row as u64));
-        self.put_column(&column(&|row| table.place(row).offset.into()));
-        self.put_column(&column(&|row| table.place(row).length.into()));
-        self.put_column(&column(&|row| table.place(row).packed.into()));
-        self.put_column(&column(&|row| table.place(row).inner.into()));
+
+        self.put_column(&column(rows, |row| u64::from(table.entry(row)) - row as u64));
+        self.put_column(&column(rows, |row| table.place(row).offset.into()));
+        self.put_column(&column(rows, |row| table.place(row).length.into()));
+        self.put_column(&column(rows, |row| table.place(row).packed.into()));
+        self.put_column(&column(rows, |row| table.place(row).inner.into()));
         for tag in Tag::each_in(used) {
-            let values = column(&|row| table.tag(row, tag));
+            let values = column(rows, |row| table.tag(row, tag));
             self.put_column(&values);
             if self.sorted_tags & tag.bit() != 0 {
-                let mut order = column(&|row| row as u64);
+                let mut order = column(rows, |row| row as u64);
                 order.sort_by_key(|&row| values[row as usize]);
                 self.put_column(&order);
             }
@@ -107,13 +122,49 @@ impl IndexBuilder {
     }
 }
 
+fn column(rows: usize, value: impl Fn(usize) -> u64) -> Vec<u64> {
+    (0..rows).map(value).collect()
+}
+
 fn width(spread: u64) -> usize {
     (u64::BITS - spread.leading_zeros()).div_ceil(8) as usize
 }
 
+/// The file that holds a second copy of `index`.
+pub fn encode_copy(header: &Header, index: &[u8]) -> Vec<u8> {
+    let mut file = header.encode(FileName::IndexCopy(header.segment));
+    file.extend(zstd::bulk::compress(index, ZSTD_LEVEL).expect("any bytes can be compressed"));
+    file
+}
+
+/// The index in such a file.
+pub fn decode_copy(file: FileName, salt: u64, bytes: &[u8]) -> Result<Index, Error> {
+    let header = Header::decode(file, bytes)?;
+    let unpack = || {
+        let (mut decoder, mut index) =
+            (zstd::Decoder::with_buffer(&bytes[HEADER_BYTES..]).ok()?.single_frame(), Vec::new());
+        // A table's offset has 32 bits.
+        std::io::copy(&mut std::io::Read::take(&mut decoder, u32::MAX.into()), &mut index).ok()?;
+        Index::verify(FileName::Index(header.segment), salt, index.into()).ok()
+    };
+    unpack().ok_or_else(|| Damage::new(file, HEADER_BYTES as u64, "the copy fails its checksum").into())
+}
+
 /// An index file whose checksum has been verified.
 #[derive(Clone)]
-pub struct Index(Bytes);
+pub struct Index {
+    bytes: Bytes,
+    ends: Ends,
+}
+
+/// The first and the last bytes of a file.
+type Ends = (Option<[u8; 4]>, Option<[u8; 4]>);
+
+fn ends(bytes: &[u8]) -> Ends {
+    // Or the compiler could reuse what it read before.
+    let bytes = std::hint::black_box(bytes);
+    (bytes.first_chunk().copied(), bytes.last_chunk().copied())
+}
 
 impl Index {
     pub fn verify(file: FileName, salt: u64, bytes: Bytes) -> Result<Index, Error> {
@@ -122,14 +173,23 @@ impl Index {
             Some((checked, checksum))
                 if header.salt == salt && crc32fast::hash(checked) == u32::from_le_bytes(*checksum) =>
             {
-                Ok(Index(bytes))
+                Ok(Index { ends: ends(&bytes), bytes })
             }
             _ => Err(Damage::new(file, HEADER_BYTES as u64, "the index fails its checksum").into()),
         }
     }
 
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// A mapped file loses its end when it is cut short, and all of its bytes when one cannot be read.
+    pub fn is_whole(&self) -> bool {
+        ends(&self.bytes) == self.ends
+    }
+
     pub fn table(&self, offset: u32) -> Option<SealedTable<'_>> {
-        let mut reader = Reader::new(self.0.get(offset as usize..)?);
+        let mut reader = Reader::new(self.bytes.get(offset as usize..)?);
         let rows = reader.varint::<u32>().filter(|&rows| rows > 0)? as usize;
         let (used, sorted): (u16, u16) = (reader.varint()?, reader.varint()?);
         let mut column = || {
@@ -207,51 +267,82 @@ impl Table for SealedTable<'_> {
     }
 }
 
-/// A table that is still growing, in memory.
+/// A table that is still growing, in memory. Adding to one that has been cloned copies only its last part.
 #[derive(Clone, Debug, Default)]
 pub struct OpenTable {
+    parts: Vec<Arc<Part>>,
+    rows: usize,
+    used: u16,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Part {
     rows: Vec<OpenRow>,
     /// The present tags of each row, packed.
     values: Vec<u64>,
-    used: u16,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct OpenRow {
     entry: EntryId,
     place: Place,
-    values_at: u32,
+    values_at: u16,
     present: u16,
 }
 
 impl OpenTable {
-    pub fn push(&mut self, entry: EntryId, place: Place, tags: &Tags) {
-        let present = tags.present();
-        self.rows.push(OpenRow { entry, place, values_at: self.values.len() as u32, present });
-        self.values.extend(Tag::each_in(present).map(|tag| tags[tag]));
-        self.used |= present;
+    pub fn extend<'a>(&mut self, rows: impl IntoIterator<Item = (EntryId, Place, &'a Tags)>) {
+        let mut rows = rows.into_iter().peekable();
+        while rows.peek().is_some() {
+            if self.rows.is_multiple_of(PART_ROWS) {
+                let like = |last: &Arc<Part>| Part {
+                    rows: Vec::with_capacity(PART_ROWS),
+                    values: Vec::with_capacity(last.values.len()),
+                };
+                self.parts.push(Arc::new(self.parts.last().map(like).unwrap_or_default()));
+            }
+            let part = Arc::make_mut(&mut self.parts[self.rows / PART_ROWS]);
+            for (entry, place, tags) in rows.by_ref().take(PART_ROWS - part.rows.len()) {
+                let present = tags.present();
+                part.rows.push(OpenRow { entry, place, values_at: part.values.len() as u16, present });
+                part.values.extend(Tag::each_in(present).map(|tag| tags[tag]));
+                self.used |= present;
+                self.rows += 1;
+            }
+        }
+    }
+
+    fn row(&self, row: usize) -> (&OpenRow, &[u64]) {
+        let part = &self.parts[row / PART_ROWS];
+        let row = &part.rows[row % PART_ROWS];
+        (row, &part.values[row.values_at.into()..])
     }
 }
 
 impl Table for OpenTable {
     fn len(&self) -> usize {
-        self.rows.len()
+        self.rows
     }
 
     fn entry(&self, row: usize) -> EntryId {
-        self.rows[row].entry
+        self.row(row).0.entry
     }
 
     fn place(&self, row: usize) -> Place {
-        self.rows[row].place
+        self.row(row).0.place
     }
 
     fn tag(&self, row: usize, tag: Tag) -> u64 {
-        let OpenRow { values_at, present, .. } = self.rows[row];
-        if present & tag.bit() == 0 {
-            return 0;
+        let (OpenRow { present, .. }, values) = self.row(row);
+        if present & tag.bit() == 0 { 0 } else { values[(present & (tag.bit() - 1)).count_ones() as usize] }
+    }
+
+    fn tags(&self, row: usize) -> Tags {
+        let ((row, values), mut tags) = (self.row(row), Tags::default());
+        for (tag, &value) in Tag::each_in(row.present).zip(values) {
+            tags[tag] = value;
         }
-        self.values[(values_at + (present & (tag.bit() - 1)).count_ones()) as usize]
+        tags
     }
 
     fn tags_used(&self) -> u16 {

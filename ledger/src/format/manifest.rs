@@ -1,12 +1,12 @@
 //! The manifest: a snapshot of the store's segments and extents, then records of what changed.
 //!
-//! Nothing relies on a record until an empty one follows it. So a bad record with a good one after
-//! it is damage, and a bad one at the end can be dropped without loss.
+//! The header and each record are there twice, so no one bad block costs anything. Nothing relies on a
+//! record until its second copy is written, so a bad one at the end can be dropped without loss.
 
 use roaring::RoaringBitmap;
 
 use super::codec::{Reader, put_bitmap, put_varint, put_varints};
-use super::{BLOCK, FileName, Header, salted_checksum};
+use super::{BLOCK, FileName, Header, VERSION, salted_checksum};
 use crate::types::SegmentId;
 use crate::{Damage, EntryId, Error, LedgerId, Owner, Position, Size};
 
@@ -28,9 +28,11 @@ pub enum SegmentKind {
     Open = 0,
     Sealed = 1,
     Cold = 2,
+    /// Sealed when the disk had no room for its index, so its frames have to serve as one.
+    Unindexed = 3,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct SegmentRecord {
     pub id: SegmentId,
     pub kind: SegmentKind,
@@ -47,8 +49,11 @@ pub struct ExtentRecord {
     pub segment: SegmentId,
     pub table_offset: u32,
     pub tags_used: u16,
-    pub live: Size,
+    /// Of the live and the unmeasured entries.
+    pub counted: Size,
     pub dead: RoaringBitmap,
+    /// Those of `dead` that are still counted.
+    pub unmeasured: RoaringBitmap,
 }
 
 /// Removals apply first. A segment or an extent replaces the one with its id.
@@ -81,17 +86,18 @@ impl Edit {
             put_varints(out, &[extent.first.ledger, extent.first.entry.into(), extent.last.into()]);
             put_varints(out, &extent.owner.0);
             put_varints(out, &[extent.segment, extent.table_offset.into(), extent.tags_used.into()]);
-            put_varints(out, &[extent.live.entries, extent.live.bytes, extent.live.weight]);
+            put_varints(out, &[extent.counted.entries, extent.counted.bytes, extent.counted.weight]);
             put_bitmap(out, &extent.dead);
+            put_bitmap(out, &extent.unmeasured);
         }
         bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Edit> {
+    pub fn decode(bytes: &[u8], version: u32) -> Option<Edit> {
         let r = &mut Reader::new(bytes);
         let position = |r: &mut Reader| Some(Position { ledger: r.counter()?, entry: r.varint()? });
         let segment = |r: &mut Reader| {
-            let kinds = [SegmentKind::Open, SegmentKind::Sealed, SegmentKind::Cold];
+            let kinds = [SegmentKind::Open, SegmentKind::Sealed, SegmentKind::Cold, SegmentKind::Unindexed];
             Some(SegmentRecord {
                 id: r.counter()?,
                 kind: *kinds.get(r.varint::<usize>()?)?,
@@ -108,12 +114,13 @@ impl Edit {
                 segment: r.counter()?,
                 table_offset: r.varint()?,
                 tags_used: r.varint()?,
-                live: Size {
+                counted: Size {
                     entries: r.varint::<u32>()?.into(),
                     bytes: r.varint::<u32>()?.into(),
                     weight: r.varint()?,
                 },
                 dead: r.bitmap()?,
+                unmeasured: if version == 1 { RoaringBitmap::new() } else { r.bitmap()? },
             })
         };
         Some(Edit {
@@ -131,11 +138,11 @@ impl Edit {
     }
 }
 
-/// The record with this `body` at `offset` of the file, padded to whole blocks.
-pub fn encode_record(salt: u64, offset: u64, body: &[u8]) -> Vec<u8> {
-    let length = (body.len() as u64).to_le_bytes();
-    let checksum = salted_checksum(salt, offset, &[&length, body]).to_le_bytes();
-    let mut record = [MAGIC, &checksum[..], &length, body].concat();
+/// One copy of the edit with this `sequence`, for `offset` of the file, padded to whole blocks.
+pub fn encode_record(salt: u64, offset: u64, sequence: u64, edit: &[u8]) -> Vec<u8> {
+    let (length, sequence) = ((size_of_val(&sequence) + edit.len()) as u64, sequence.to_le_bytes());
+    let checksum = salted_checksum(salt, offset, &[&length.to_le_bytes(), &sequence, edit]).to_le_bytes();
+    let mut record = [MAGIC, &checksum[..], &length.to_le_bytes(), &sequence, edit].concat();
     record.resize(record.len().next_multiple_of(BLOCK), 0);
     record
 }
@@ -149,36 +156,89 @@ fn decode_record(file: &[u8], salt: u64, offset: usize) -> Option<(&[u8], usize)
     intact.then_some((body, (offset + 16 + body.len()).next_multiple_of(BLOCK)))
 }
 
-/// A whole new file. The header's sequence is that of its snapshot.
+/// The start of a new file. The header's sequence is that of its snapshot.
 pub fn encode_file(header: &Header, snapshot: &[u8]) -> Vec<u8> {
-    let mut file = header.encode(FileName::Manifest);
-    file.resize(BLOCK, 0);
-    file.extend(encode_record(header.salt, BLOCK as u64, snapshot));
+    let mut file = Vec::new();
+    for _copy in 0..2 {
+        file.extend(header.encode(FileName::Manifest));
+        file.resize(file.len().next_multiple_of(BLOCK), 0);
+        file.extend(encode_record(header.salt, file.len() as u64, header.manifest_sequence, snapshot));
+    }
     file
 }
 
+#[derive(Default)]
 pub struct Contents {
     pub header: Header,
-    /// The snapshot, then every change up to the end or the first damage.
+    /// The snapshot, then every change up to the end or the first that is lost.
     pub edits: Vec<Edit>,
-    pub damage: Option<Damage>,
+    /// Where the next record goes, if this release may add one.
+    pub end: Option<u64>,
+    /// Damage that has cost edits.
+    pub loss: Option<Damage>,
+    /// Damage that a second copy has made up for.
+    pub mended: Option<Damage>,
+}
+
+fn lost_record(offset: usize) -> Damage {
+    Damage::new(FileName::Manifest, offset as u64, "a confirmed record is unreadable")
+}
+
+fn find_header(file: &[u8]) -> Result<(u32, Header), Error> {
+    let at = |offset: usize| Header::decode_with_version(FileName::Manifest, &file[offset..]);
+    let is_header = |found: &Result<_, Error>| !matches!(found, Err(Error::Damaged(_)));
+    (0..file.len()).step_by(BLOCK).map(at).find(is_header).unwrap_or_else(|| at(0))
 }
 
 pub fn decode_file(file: &[u8]) -> Result<Contents, Error> {
-    let header = Header::decode(FileName::Manifest, file)?;
+    let (version, header) = find_header(file)?;
+    if !crate::options::is_segment_size(header.segment_bytes) || header.manifest_sequence >= 1 << 62 {
+        return Err(lost_record(0).into());
+    }
+    let contents = if version == 1 { decode_version_1(file, header) } else { decode_copies(file, header) };
+    if contents.edits.is_empty() { Err(lost_record(BLOCK).into()) } else { Ok(contents) }
+}
+
+fn decode_copies(file: &[u8], header: Header) -> Contents {
+    let mut contents = Contents { header, ..Contents::default() };
+    // `end` is where the last readable thing ends.
+    let (mut offset, mut end) = (0, 0);
+    while offset < file.len() {
+        let next = if let Some((body, next)) = decode_record(file, header.salt, offset) {
+            let expected = header.manifest_sequence + contents.edits.len() as u64;
+            match body.split_first_chunk().map(|(sequence, edit)| (u64::from_le_bytes(*sequence), edit)) {
+                Some((sequence, _)) if sequence < expected => {}
+                found => match found.filter(|it| it.0 == expected).and_then(|it| Edit::decode(it.1, VERSION)) {
+                    Some(edit) => contents.edits.push(edit),
+                    None => return Contents { loss: Some(lost_record(end)), ..contents },
+                },
+            }
+            next
+        } else if Header::decode(FileName::Manifest, &file[offset..]).is_ok_and(|found| found == header) {
+            offset + BLOCK
+        } else {
+            offset += BLOCK;
+            continue;
+        };
+        if offset > end {
+            let what = "a block is unreadable, and its second copy was used";
+            contents.mended.get_or_insert_with(|| Damage::new(FileName::Manifest, end as u64, what));
+        }
+        (offset, end) = (next, next);
+    }
+    Contents { end: Some(end as u64), ..contents }
+}
+
+/// Each edit is there once, and an empty record after it says that it was complete.
+fn decode_version_1(file: &[u8], header: Header) -> Contents {
     let (mut edits, mut offset) = (Vec::new(), BLOCK);
     while let Some((body, next)) = decode_record(file, header.salt, offset) {
         if !body.is_empty() {
-            let Some(edit) = Edit::decode(body) else { break };
+            let Some(edit) = Edit::decode(body, 1) else { break };
             edits.push(edit);
         }
         offset = next;
     }
-    let damage = Damage::new(FileName::Manifest, offset as u64, "a confirmed record is unreadable");
-    if edits.is_empty() || !crate::options::is_segment_size(header.segment_bytes) || header.manifest_sequence >= 1 << 62
-    {
-        return Err(damage.into());
-    }
     let confirmed = (offset..file.len()).step_by(BLOCK).any(|later| decode_record(file, header.salt, later).is_some());
-    Ok(Contents { header, edits, damage: confirmed.then_some(damage) })
+    Contents { header, edits, loss: confirmed.then(|| lost_record(offset)), ..Contents::default() }
 }

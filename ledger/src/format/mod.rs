@@ -14,7 +14,8 @@ use codec::Reader;
 
 /// Every write starts and ends on a multiple of this.
 pub const BLOCK: usize = 4096;
-pub const VERSION: u32 = 1;
+/// What is written. Every earlier version is read too.
+pub const VERSION: u32 = 2;
 pub const ENTRY_CHECKSUM_BYTES: usize = 4;
 pub const HEADER_BYTES: usize = 64;
 
@@ -30,6 +31,7 @@ pub enum FileName {
     Log(SegmentId),
     Cold(SegmentId),
     Index(SegmentId),
+    IndexCopy(SegmentId),
 }
 
 impl FileName {
@@ -37,7 +39,7 @@ impl FileName {
     pub fn parse(name: &str) -> Option<FileName> {
         let id = name.split('.').next().and_then(|id| id.parse().ok()).filter(|&id| id < 1 << 62).unwrap_or(0);
         use FileName::*;
-        [Lock, Manifest, NewManifest, Reserve, Log(id), Cold(id), Index(id)]
+        [Lock, Manifest, NewManifest, Reserve, Log(id), Cold(id), Index(id), IndexCopy(id)]
             .into_iter()
             .find(|file| file.to_string() == name)
     }
@@ -45,12 +47,14 @@ impl FileName {
     /// The kind of a file that has lost its name.
     pub fn by_magic(bytes: &[u8]) -> Option<FileName> {
         use FileName::*;
-        [Manifest, Log(0), Cold(0), Index(0), Backup].into_iter().find(|file| bytes.starts_with(file.magic()))
+        [Manifest, Log(0), Cold(0), Index(0), IndexCopy(0), Backup]
+            .into_iter()
+            .find(|file| bytes.starts_with(file.magic()))
     }
 
     pub fn segment(self) -> Option<SegmentId> {
         match self {
-            FileName::Log(id) | FileName::Cold(id) | FileName::Index(id) => Some(id),
+            FileName::Log(id) | FileName::Cold(id) | FileName::Index(id) | FileName::IndexCopy(id) => Some(id),
             _ => None,
         }
     }
@@ -64,6 +68,7 @@ impl FileName {
             FileName::Log(_) => b"EBBLSEGM",
             FileName::Cold(_) => b"EBBLCOLD",
             FileName::Index(_) => b"EBBLINDX",
+            FileName::IndexCopy(_) => b"EBBLICPY",
         }
     }
 }
@@ -79,6 +84,7 @@ impl fmt::Display for FileName {
             FileName::Log(id) => write!(f, "{id:010}.seg"),
             FileName::Cold(id) => write!(f, "{id:010}.cold"),
             FileName::Index(id) => write!(f, "{id:010}.idx"),
+            FileName::IndexCopy(id) => write!(f, "{id:010}.idx-copy"),
         }
     }
 }
@@ -109,6 +115,10 @@ impl Header {
     }
 
     pub fn decode(file: FileName, bytes: &[u8]) -> Result<Header, Error> {
+        Header::decode_with_version(file, bytes).map(|(_, header)| header)
+    }
+
+    pub fn decode_with_version(file: FileName, bytes: &[u8]) -> Result<(u32, Header), Error> {
         let parse = || {
             let (checked, checksum) = bytes.get(..HEADER_BYTES)?.split_last_chunk()?;
             let mut reader = Reader::new(checked.strip_prefix(file.magic())?);
@@ -123,7 +133,7 @@ impl Header {
             (crc32fast::hash(checked) == u32::from_le_bytes(*checksum)).then_some((version, header))
         };
         match parse() {
-            Some((VERSION, header)) => Ok(header),
+            Some(found @ (1..=VERSION, _)) => Ok(found),
             Some((version, _)) => Err(Error::Version { file: file.to_string(), version }),
             None => Err(Damage::new(file, 0, "the file header is unreadable").into()),
         }

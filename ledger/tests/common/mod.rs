@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ebbline_ledger::FakeDisk;
+use ebbline_ledger::roaring::RoaringBitmap;
 use ebbline_ledger::{Access, Batch, Error, Log, Options, Owner, Position, Rollover, Store, Tag, Tags};
 
+pub const BLOCK: usize = 4096;
 pub const SEGMENT: u64 = 64 << 10;
 pub const SORTED: Tag = Tag::new(3);
 
@@ -18,8 +20,12 @@ pub fn simulate<T>(test: impl Future<Output = T>) -> T {
 }
 
 pub async fn open_as(disk: &FakeDisk, access: Access) -> Result<Store, Error> {
+    open_with(disk, access, SEGMENT).await
+}
+
+pub async fn open_with(disk: &FakeDisk, access: Access, segment_bytes: u64) -> Result<Store, Error> {
     let mut options = Options::default();
-    (options.access, options.segment_bytes, options.seed) = (access, SEGMENT, Some(7));
+    (options.access, options.segment_bytes, options.seed) = (access, segment_bytes, Some(7));
     (options.cache_bytes, options.sorted_tags) = (16 << 10, vec![SORTED]);
     let (store, engine) = Store::open_on(disk.clone(), options).await?;
     tokio::task::spawn_local(engine);
@@ -32,6 +38,35 @@ pub async fn open(disk: &FakeDisk) -> Result<Store, Error> {
 
 pub async fn rest(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
+}
+
+/// Bytes that do not compress, and are the same for the same `seed`.
+pub fn noise(seed: u64, length: usize) -> Bytes {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes.into()
+}
+
+pub async fn append_noise(store: &Store, log: &mut Log, count: usize, length: usize) -> Vec<Position> {
+    let mut batch = Batch::default();
+    let mut append = |_| {
+        let seed = log.next_position().map_or(0, |next| next.ledger << 32 | u64::from(next.entry));
+        log.append(&mut batch, Tags::default(), noise(seed, length), 0).unwrap()
+    };
+    let positions = (0..count).map(&mut append).collect();
+    store.commit(batch).await.unwrap();
+    positions
+}
+
+pub async fn release(store: &Store, positions: impl Iterator<Item = &Position>) {
+    let (mut batch, mut ledgers) = (Batch::default(), BTreeMap::<u64, RoaringBitmap>::new());
+    for position in positions {
+        ledgers.entry(position.ledger).or_default().insert(position.entry);
+    }
+    for (ledger, entries) in ledgers {
+        batch.release(ledger, entries);
+    }
+    store.commit(batch).await.unwrap();
 }
 
 pub type Entries = BTreeMap<Position, (Tags, Bytes)>;

@@ -98,6 +98,9 @@ impl Survey {
             }
         }
         bar.finish_and_clear();
+        // That of an index costs no entry. One that is gone may have been freed by a running broker.
+        let is_of_an_index = |damage: &Damage| damage.file.contains(".idx") && self.path.join(&damage.file).exists();
+        self.damage.extend(self.store.damage().into_iter().filter(is_of_an_index));
         // Damage is what is still unreadable when looked up afresh; the rest was moved or released.
         for _ in 0..2 {
             if suspects.is_empty() {
