@@ -26,6 +26,7 @@
 #![warn(missing_docs)]
 
 mod ack_set;
+mod by_ledger;
 mod codec;
 mod cursor;
 mod position;

@@ -1,18 +1,45 @@
 //! Sets of positions, as one roaring bitmap for each ledger.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::ops::{BitAnd, BitOrAssign, Sub, SubAssign};
+use std::ops::{BitAnd, BitOrAssign, RangeInclusive, Sub, SubAssign};
 
 use roaring::RoaringBitmap;
 
 use crate::Position;
+use crate::by_ledger::ByLedger;
 
 /// Roaring walks both of two bitmaps, which this few entries are not worth.
 const HANDFUL: u64 = 8;
+const COMPRESSED_EVERY: u32 = 256;
+
+/// Its entries, if they follow one another, as those of most sends and acknowledgements do.
+fn as_run(entries: &RoaringBitmap) -> Option<RangeInclusive<u32>> {
+    let (first, last) = (entries.min()?, entries.max()?);
+    (entries.len() == u64::from(last - first) + 1).then_some(first..=last)
+}
+
+fn unite(own: &mut RoaringBitmap, other: &RoaringBitmap) {
+    match as_run(other) {
+        Some(run) => {
+            let (first, last) = (*run.start(), *run.end());
+            if first == last {
+                own.insert(first);
+            } else {
+                own.insert_range(run);
+            }
+            // Or a set that grows by single entries would take two bytes for each.
+            if first % COMPRESSED_EVERY > last.wrapping_add(1) % COMPRESSED_EVERY {
+                own.optimize();
+            }
+        }
+        None if other.len() <= HANDFUL => own.extend(other),
+        None => *own |= other,
+    }
+}
 
 fn subtract(own: &mut RoaringBitmap, other: &RoaringBitmap) {
-    if other.len() <= HANDFUL {
+    if let Some(run) = as_run(other).filter(|run| run.start() < run.end()) {
+        own.remove_range(run);
+    } else if other.len() <= HANDFUL {
         for entry in other {
             own.remove(entry);
         }
@@ -25,7 +52,13 @@ fn subtract(own: &mut RoaringBitmap, other: &RoaringBitmap) {
 
 fn intersect(first: &RoaringBitmap, second: &RoaringBitmap) -> RoaringBitmap {
     let (fewer, more) = if first.len() <= second.len() { (first, second) } else { (second, first) };
-    if fewer.len() <= HANDFUL { fewer.iter().filter(|&entry| more.contains(entry)).collect() } else { fewer & more }
+    if as_run(fewer).is_some_and(|run| more.contains_range(run)) {
+        fewer.clone()
+    } else if fewer.len() <= HANDFUL {
+        fewer.iter().filter(|&entry| more.contains(entry)).collect()
+    } else {
+        fewer & more
+    }
 }
 
 /// A compressed, ordered set of positions. An operation on two sets costs in proportion to the
@@ -33,7 +66,7 @@ fn intersect(first: &RoaringBitmap, second: &RoaringBitmap) -> RoaringBitmap {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PositionSet {
     /// No bitmap is empty.
-    ledgers: BTreeMap<u64, RoaringBitmap>,
+    ledgers: ByLedger,
 }
 
 impl PositionSet {
@@ -44,12 +77,12 @@ impl PositionSet {
 
     /// How many positions it has.
     pub fn len(&self) -> u64 {
-        self.ledgers.values().map(RoaringBitmap::len).sum()
+        self.ledgers().map(|(_, entries)| entries.len()).sum()
     }
 
     /// Whether it has this position.
     pub fn contains(&self, position: Position) -> bool {
-        self.ledgers.get(&position.ledger).is_some_and(|entries| entries.contains(position.entry))
+        self.ledgers.get(position.ledger).is_some_and(|entries| entries.contains(position.entry))
     }
 
     /// Adds a position; `false` if it was there.
@@ -59,7 +92,7 @@ impl PositionSet {
 
     /// The caller must not leave it empty.
     fn entries_of(&mut self, ledger: u64) -> &mut RoaringBitmap {
-        self.ledgers.entry(ledger).or_default()
+        self.ledgers.get_or_insert(ledger)
     }
 
     /// Removes a position; `false` if it was not there.
@@ -70,35 +103,36 @@ impl PositionSet {
     /// Adds these entries of one ledger.
     pub fn insert_ledger(&mut self, ledger: u64, entries: RoaringBitmap) {
         if !entries.is_empty() {
-            *self.ledgers.entry(ledger).or_default() |= entries;
+            let own = self.entries_of(ledger);
+            if own.is_empty() { *own = entries } else { *own |= entries }
         }
     }
 
     /// The entries of one ledger, if it has any.
     pub fn ledger(&self, ledger: u64) -> Option<&RoaringBitmap> {
-        self.ledgers.get(&ledger)
+        self.ledgers.get(ledger)
     }
 
     /// Each ledger that has entries, in ascending order.
     pub fn ledgers(&self) -> impl DoubleEndedIterator<Item = (u64, &RoaringBitmap)> + ExactSizeIterator {
-        self.ledgers.iter().map(|(&ledger, entries)| (ledger, entries))
+        self.ledgers.iter()
     }
 
     /// The lowest position.
     pub fn first(&self) -> Option<Position> {
-        let (ledger, entries) = self.ledgers().next()?;
+        let (ledger, entries) = self.ledgers.first()?;
         Some(Position::new(ledger, entries.min()?))
     }
 
     /// The highest position.
     pub fn last(&self) -> Option<Position> {
-        let (ledger, entries) = self.ledgers().next_back()?;
+        let (ledger, entries) = self.ledgers.last()?;
         Some(Position::new(ledger, entries.max()?))
     }
 
     /// The highest position below `position`.
     pub fn last_before(&self, position: Position) -> Option<Position> {
-        self.ledgers.range(..=position.ledger).rev().find_map(|(&ledger, entries)| {
+        self.ledgers.range(..=position.ledger).rev().find_map(|(ledger, entries)| {
             let last =
                 if ledger == position.ledger { entries.range(..position.entry).next_back() } else { entries.max() };
             Some(Position::new(ledger, last?))
@@ -123,7 +157,7 @@ impl PositionSet {
 
     /// The positions from `start` on, ascending.
     pub fn iter_from(&self, start: Position) -> impl Iterator<Item = Position> {
-        self.ledgers.range(start.ledger..).flat_map(move |(&ledger, entries)| {
+        self.ledgers.range(start.ledger..).flat_map(move |(ledger, entries)| {
             let first = if ledger == start.ledger { start.entry } else { 0 };
             entries.range(first..).map(move |entry| Position::new(ledger, entry))
         })
@@ -132,7 +166,7 @@ impl PositionSet {
     /// The positions from `first` to `last`, both included.
     pub fn between(&self, first: Position, last: Position) -> PositionSet {
         let mut part = PositionSet::default();
-        for (&ledger, entries) in self.ledgers.range(first.ledger..).take_while(|&(&ledger, _)| ledger <= last.ledger) {
+        for (ledger, entries) in self.ledgers.range(first.ledger..).take_while(|&(ledger, _)| ledger <= last.ledger) {
             let mut entries = entries.clone();
             if ledger == first.ledger {
                 entries.remove_range(..first.entry);
@@ -156,26 +190,29 @@ impl PositionSet {
 
     /// Removes every position up to and including `last`.
     pub fn remove_through(&mut self, last: Position) {
-        while let Some(oldest) = self.ledgers.first_entry().filter(|oldest| *oldest.key() < last.ledger) {
-            oldest.remove();
+        while let Some((oldest, _)) = self.ledgers.first().filter(|&(oldest, _)| oldest < last.ledger) {
+            self.ledgers.remove(oldest);
         }
         self.shrink(last.ledger, |entries| entries.remove_range(..=last.entry));
     }
 
     pub(crate) fn retain_ledgers(&mut self, mut keep: impl FnMut(u64) -> bool) {
-        self.ledgers.retain(|&ledger, _| keep(ledger));
+        self.ledgers.retain(|ledger, _| keep(ledger));
     }
 
     /// Stores unbroken stretches as runs, which can shrink the set a thousandfold.
     pub fn optimize(&mut self) {
-        self.ledgers.values_mut().for_each(|entries| _ = entries.optimize());
+        self.ledgers.retain(|_, entries| {
+            entries.optimize();
+            true
+        });
     }
 
     fn shrink<T>(&mut self, ledger: u64, change: impl FnOnce(&mut RoaringBitmap) -> T) -> Option<T> {
-        let Entry::Occupied(mut entries) = self.ledgers.entry(ledger) else { return None };
-        let result = change(entries.get_mut());
-        if entries.get().is_empty() {
-            entries.remove();
+        let entries = self.ledgers.get_mut(ledger)?;
+        let result = change(entries);
+        if entries.is_empty() {
+            self.ledgers.remove(ledger);
         }
         Some(result)
     }
@@ -184,8 +221,7 @@ impl PositionSet {
 impl BitOrAssign<&PositionSet> for PositionSet {
     fn bitor_assign(&mut self, other: &PositionSet) {
         for (ledger, entries) in other.ledgers() {
-            let own = self.ledgers.entry(ledger).or_default();
-            if entries.len() <= HANDFUL { own.extend(entries) } else { *own |= entries }
+            unite(self.entries_of(ledger), entries);
         }
     }
 }
@@ -219,9 +255,13 @@ impl BitAnd for &PositionSet {
     type Output = PositionSet;
     fn bitand(self, other: &PositionSet) -> PositionSet {
         let (fewer, more) = if self.ledgers.len() <= other.ledgers.len() { (self, other) } else { (other, self) };
-        let common =
-            fewer.ledgers().filter_map(|(ledger, entries)| Some((ledger, intersect(entries, more.ledger(ledger)?))));
-        PositionSet { ledgers: common.filter(|(_, entries)| !entries.is_empty()).collect() }
+        let mut common = PositionSet::default();
+        for (ledger, entries) in fewer.ledgers() {
+            if let Some(others) = more.ledger(ledger) {
+                common.insert_ledger(ledger, intersect(entries, others));
+            }
+        }
+        common
     }
 }
 
