@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use bytes::Bytes;
 
-use crate::batch::Append;
 use crate::format::frame::{self, Stamp};
 use crate::format::{BLOCK, ENTRY_CHECKSUM_BYTES, FileName, Header};
 use crate::shared::Shared;
@@ -76,11 +75,11 @@ impl Backup {
         rows.truncate(fitting.max(1));
         let mut batch = Batch::default();
         for ((row, owner), payload) in rows.iter().zip(owners).zip(self.frozen.read(&rows).await) {
-            batch.push(Append::new(row.position, owner, row.tags, payload?));
+            batch.push(row.position, owner, &row.tags, payload?);
         }
         self.next = rows.last().map(|last| Position { entry: last.position.entry + 1, ..last.position });
         let (_, frame) =
-            frame::encode(vec![batch], Stamp { sequence: self.frames, durable_below: 0 }, self.header.salt, 0);
+            frame::encode(&mut [batch], Stamp { sequence: self.frames, durable_below: 0 }, self.header.salt, 0);
         let mut piece = if self.frames == 0 { self.header.encode(FileName::Backup) } else { Vec::new() };
         piece.resize(piece.len().next_multiple_of(BLOCK), 0);
         piece.extend_from_slice(&frame);
@@ -124,14 +123,8 @@ impl<R: Read> BackupReader<R> {
         let frame = frame::decode(&bytes, salt, 0)
             .filter(|frame| frame.stamp.sequence == self.frames && frame.entries_are_intact(&bytes, salt));
         let (bytes, mut batch) = (Bytes::from(bytes), Batch::default());
-        for entry in frame.ok_or_else(damaged)?.entries {
-            let start = entry.offset as usize + ENTRY_CHECKSUM_BYTES;
-            batch.push(Append::new(
-                entry.position,
-                entry.owner,
-                entry.tags,
-                bytes.slice(start..start + entry.length as usize),
-            ));
+        for (position, owner, spot, tags) in frame.ok_or_else(damaged)?.entries.iter() {
+            batch.push(position, owner, &tags.unpack(), bytes.slice(spot.stored()).slice(ENTRY_CHECKSUM_BYTES..));
         }
         (self.frames, self.offset) = (self.frames + 1, offset + length as u64);
         Ok((!batch.is_empty()).then_some(batch))
@@ -140,7 +133,7 @@ impl<R: Read> BackupReader<R> {
     /// Reads to the end, and returns how many entries the backup holds.
     pub fn verify(mut self) -> Result<u64, Error> {
         std::iter::from_fn(|| self.next_batch().transpose())
-            .map(|batch| batch.map(|batch| batch.appends.len() as u64))
+            .map(|batch| batch.map(|batch| batch.appends.rows.len() as u64))
             .sum()
     }
 

@@ -4,23 +4,18 @@ use bytes::Bytes;
 use roaring::RoaringBitmap;
 
 use crate::format::{self, frame};
+use crate::listing::Listing;
 use crate::{LedgerId, Owner, Position, Tags};
 
-#[derive(Debug)]
-pub(crate) struct Append {
-    pub position: Position,
-    pub owner: Owner,
-    pub tags: Tags,
-    pub checksum: u32,
-    pub payload: Bytes,
-}
+/// A payload up to this size is copied at once. That costs less than sharing it with the store's thread.
+const COPIED_BYTES_MAX: usize = 256;
 
-impl Append {
-    pub fn new(position: Position, owner: Owner, tags: Tags, payload: Bytes) -> Append {
-        // Summed by the caller's thread, which has the bytes in its cache.
-        let checksum = format::entry_checksum(position, &payload);
-        Append { position, owner, tags, checksum, payload }
-    }
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Append {
+    pub checksum: u32,
+    pub length: u32,
+    /// An offset in `copied`, or an index in `shared`.
+    at: u32,
 }
 
 /// Appends and releases, on any ledgers, of which a crash leaves all or none.
@@ -29,9 +24,12 @@ impl Append {
 /// ledger must be submitted in the order in which they were filled.
 #[derive(Debug, Default)]
 pub struct Batch {
-    pub(crate) appends: Vec<Append>,
+    pub(crate) appends: Listing<Append>,
+    copied: Vec<u8>,
+    shared: Vec<Bytes>,
     pub(crate) releases: Vec<(LedgerId, RoaringBitmap)>,
     bytes: usize,
+    pub(crate) is_unhurried: bool,
 }
 
 impl Batch {
@@ -50,10 +48,22 @@ impl Batch {
         if self.is_empty() {
             *self = other;
         } else {
-            self.appends.append(&mut other.appends);
+            for (position, owner, append, tags) in other.appends.iter() {
+                let payload = match append.length as usize {
+                    ..=COPIED_BYTES_MAX => Bytes::copy_from_slice(other.payload(append)),
+                    _ => other.shared[append.at as usize].clone(),
+                };
+                self.add(position, owner, &tags.unpack(), append.checksum, payload);
+            }
             self.releases.append(&mut other.releases);
             self.bytes += other.bytes;
+            self.is_unhurried &= other.is_unhurried;
         }
+    }
+
+    /// Says that nobody waits for this batch, so reads and upkeep need not slow down for its sake.
+    pub fn set_unhurried(&mut self) {
+        self.is_unhurried = true;
     }
 
     /// The most that the batch will take on disk.
@@ -71,8 +81,31 @@ impl Batch {
         payload + frame::ENTRY_OVERHEAD
     }
 
-    pub(crate) fn push(&mut self, append: Append) {
-        self.bytes += Batch::entry_bytes(append.payload.len());
-        self.appends.push(append);
+    pub(crate) fn push(&mut self, position: Position, owner: Owner, tags: &Tags, payload: Bytes) {
+        self.bytes += Batch::entry_bytes(payload.len());
+        // Summed by the caller's thread, which has the bytes in its cache.
+        self.add(position, owner, tags, format::entry_checksum(position, &payload), payload);
+    }
+
+    #[inline]
+    fn add(&mut self, position: Position, owner: Owner, tags: &Tags, checksum: u32, payload: Bytes) {
+        let length = payload.len();
+        let at = if length <= COPIED_BYTES_MAX {
+            self.copied.extend_from_slice(&payload);
+            self.copied.len() - length
+        } else {
+            self.shared.push(payload);
+            self.shared.len() - 1
+        };
+        self.appends.announce(position, owner, 1);
+        self.appends.rows.push(Append { checksum, length: length as u32, at: at as u32 }, tags);
+    }
+
+    #[inline]
+    pub(crate) fn payload(&self, append: &Append) -> &[u8] {
+        match append.length as usize {
+            length @ ..=COPIED_BYTES_MAX => &self.copied[append.at as usize..][..length],
+            _ => &self.shared[append.at as usize],
+        }
     }
 }

@@ -16,6 +16,12 @@ struct CachedFrame {
     memory_bytes: usize,
 }
 
+impl CachedFrame {
+    fn holds(&self, segment: SegmentId, offset: u64) -> bool {
+        self.start.0 == segment && (self.start.1..self.start.1 + self.bytes.len() as u64).contains(&offset)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct TailCache {
     /// In the order written, which is that of `start`.
@@ -35,13 +41,19 @@ impl TailCache {
         }
     }
 
-    pub fn payload(&self, segment: SegmentId, place: Place) -> Option<Bytes> {
-        let offset = u64::from(place.offset);
-        let after = self.frames.partition_point(|frame| frame.start <= (segment, offset));
-        let frame = self.frames.get(after.checked_sub(1)?).filter(|frame| frame.start.0 == segment)?;
-        let start = (offset - frame.start.1) as usize + ENTRY_CHECKSUM_BYTES;
-        let end = start + place.length as usize;
-        (end <= frame.bytes.len()).then(|| frame.bytes.slice(start..end))
+    /// Looks up payloads, fastest if each lies near the one before.
+    pub fn reader(&self) -> impl FnMut(SegmentId, Place) -> Option<Bytes> {
+        let mut index = self.frames.len().saturating_sub(1);
+        move |segment, place| {
+            let offset = u64::from(place.offset);
+            if !self.frames.get(index)?.holds(segment, offset) {
+                index = self.frames.partition_point(|frame| frame.start <= (segment, offset)).saturating_sub(1);
+            }
+            let frame = Some(&self.frames[index]).filter(|frame| frame.holds(segment, offset))?;
+            let start = (offset - frame.start.1) as usize + ENTRY_CHECKSUM_BYTES;
+            let end = start + place.length as usize;
+            (end <= frame.bytes.len()).then(|| frame.bytes.slice(start..end))
+        }
     }
 }
 

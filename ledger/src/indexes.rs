@@ -90,9 +90,10 @@ impl Indexes {
             contents => contents?,
         };
         let mut tables: BTreeMap<LedgerId, OpenTable> = BTreeMap::new();
-        for entry in frame::all_entries(&bytes, segment.salt) {
-            let table = tables.entry(entry.position.ledger).or_default();
-            table.extend([(entry.position.entry, entry.place(), &entry.tags)]);
+        for frame in frame::all_frames(&bytes, segment.salt) {
+            for (position, _, spot, tags) in frame.entries.iter() {
+                tables.entry(position.ledger).or_default().push_packed(position.entry, spot.place(), tags);
+            }
         }
         Ok(Tables::FromFrames(tables))
     }

@@ -14,6 +14,11 @@ use crate::{Damage, Error, Owner, Position, ReadError, Size, Store};
 /// The format version that this release writes.
 pub const FORMAT_VERSION: u32 = crate::format::VERSION;
 
+/// The format version of a store's manifest. Opening a store for writing raises it to [`FORMAT_VERSION`].
+pub fn format_version(store: &Store) -> u32 {
+    store.shared().format_version
+}
+
 /// One segment and its index.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -83,6 +88,8 @@ pub fn check_header(path: &Path) -> Result<bool, Error> {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct LoneFile {
+    /// The version that it carries.
+    pub format_version: u32,
     /// For a log segment, the intact entries of its frames, released ones included.
     pub entries: Vec<(Position, Owner, Bytes)>,
     /// What fails its checksum. Holes, and a write torn by a crash, look like damage here.
@@ -101,25 +108,28 @@ pub fn read_lone_file(path: &Path) -> Result<LoneFile, Error> {
     let (bytes, mut lone) = (Bytes::from(read_start(path, 1 << 30)?), LoneFile::default());
     if let FileName::Manifest | FileName::NewManifest = file {
         let contents = manifest::decode_file(&bytes)?;
+        lone.format_version = contents.version;
         lone.damage.extend(contents.loss.or(contents.mended));
         return Ok(lone);
     }
-    let header = Header::decode(file, &header)?;
+    let (version, header) = Header::decode_with_version(file, &header)?;
+    lone.format_version = version;
     match file {
         FileName::IndexCopy(_) => drop(index::decode_copy(file, header.salt, &bytes)?),
         FileName::Index(_) => drop(Index::verify(file, header.salt, bytes)?),
         FileName::Log(_) => {
-            for entry in frame::all_entries(&bytes, header.salt) {
-                let stored = bytes
-                    .slice(entry.offset as usize..entry.offset as usize + ENTRY_CHECKSUM_BYTES + entry.length as usize);
-                if entry_is_intact(entry.position, header.salt, &stored) {
-                    lone.entries.push((entry.position, entry.owner, stored.slice(ENTRY_CHECKSUM_BYTES..)));
-                } else {
-                    lone.damage.push(Damage::new(
-                        &name,
-                        entry.offset.into(),
-                        format!("entry {} fails its checksum", entry.position),
-                    ));
+            for frame in frame::all_frames(&bytes, header.salt) {
+                for (position, owner, spot, _) in frame.entries.iter() {
+                    let stored = bytes.slice(spot.stored());
+                    if entry_is_intact(position, header.salt, &stored) {
+                        lone.entries.push((position, owner, stored.slice(ENTRY_CHECKSUM_BYTES..)));
+                    } else {
+                        lone.damage.push(Damage::new(
+                            &name,
+                            spot.offset.into(),
+                            format!("entry {position} fails its checksum"),
+                        ));
+                    }
                 }
             }
         }

@@ -43,14 +43,17 @@ pub mod fuzzing;
 mod indexes;
 pub mod inspect;
 mod layout;
+mod listing;
 mod log;
 mod options;
 mod order;
 mod query;
 mod read;
+mod scheduling;
 mod shared;
 mod store;
 mod threads;
+mod traffic;
 mod types;
 mod visit;
 

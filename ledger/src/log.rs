@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 
-use crate::batch::Append;
 use crate::{Batch, Error, Owner, Position, Store, Tags};
 
 /// When a ledger is closed and the next one begun: as soon as any limit is reached.
@@ -66,7 +65,7 @@ impl Log {
         let position = open.next;
         open.next.entry += 1;
         open.bytes += length;
-        batch.push(Append::new(position, self.owner, tags, payload));
+        batch.push(position, self.owner, &tags, payload);
         Ok(position)
     }
 

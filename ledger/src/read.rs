@@ -15,12 +15,16 @@ use crate::disk::is_unreadable;
 use crate::format::{self, BLOCK, ENTRY_CHECKSUM_BYTES, FileName, cold};
 
 use crate::shared::{ReadJob, Shared};
+use crate::traffic::Load;
 use crate::types::Place;
 use crate::{Damage, Error, Position, ReadError, Row, Store};
 
 /// Reading across a gap this small is cheaper than a second read.
 const GAP_BYTES_MAX: u64 = 32 << 10;
-const READ_BYTES_MAX: u64 = 1 << 20;
+/// One huge page.
+const READ_BYTES_MAX: u64 = 2 << 20;
+/// A commit may have to wait behind one.
+const LIGHT_LOAD_READ_BYTES_MAX: u64 = 512 << 10;
 const READS_IN_FLIGHT_PER_CALL: usize = 16;
 const MISSING: &str = "the file is missing";
 
@@ -31,7 +35,7 @@ struct Stretch {
     rows: Vec<(usize, Place)>,
 }
 
-fn plan(mut wanted: Vec<(FileName, usize, Place)>) -> Vec<Stretch> {
+fn plan(mut wanted: Vec<(FileName, usize, Place)>, bytes_max: u64) -> Vec<Stretch> {
     wanted.sort_by_key(|(file, _, place)| (*file, place.offset));
     let mut stretches: Vec<Stretch> = Vec::new();
     for (file, index, place) in wanted {
@@ -39,7 +43,7 @@ fn plan(mut wanted: Vec<(FileName, usize, Place)>) -> Vec<Stretch> {
         let reaches = |last: &&mut Stretch| {
             last.file == file
                 && span.start <= last.bytes.end + GAP_BYTES_MAX
-                && span.end - last.bytes.start <= READ_BYTES_MAX - BLOCK as u64
+                && span.end - last.bytes.start <= bytes_max - BLOCK as u64
         };
         match stretches.last_mut().filter(reaches) {
             Some(last) => {
@@ -111,7 +115,8 @@ impl Stretch {
 impl Shared {
     fn cached(&self, rows: &[Row]) -> Vec<Option<Bytes>> {
         let cache = self.cache.read();
-        rows.iter().map(|row| cache.payload(row.source.file.segment()?, row.source.place?)).collect()
+        let mut payload = cache.reader();
+        rows.iter().map(|row| payload(row.source.file.segment()?, row.source.place?)).collect()
     }
 
     pub async fn read_file(&self, file: FileName, offset: u64, length: usize) -> Result<Bytes, ReadError> {
@@ -156,7 +161,8 @@ impl Shared {
                 None => results[index] = Err(self.why_unindexed(row)),
             }
         }
-        let mut stretches = plan(wanted);
+        let is_light = self.traffic.load() == Load::Light;
+        let mut stretches = plan(wanted, if is_light { LIGHT_LOAD_READ_BYTES_MAX } else { READ_BYTES_MAX });
         while !stretches.is_empty() {
             let mut reads = stream::iter(std::mem::take(&mut stretches))
                 .map(|stretch| async move { (self.read_stretch(&stretch).await, stretch) })

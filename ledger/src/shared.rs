@@ -13,6 +13,7 @@ use crate::disk::{Buffer, Mapper};
 use crate::format::FileName;
 use crate::indexes::Indexes;
 use crate::layout::{Layout, LockedLayout};
+use crate::traffic::Traffic;
 use crate::{Batch, Damage, Error, Options};
 
 const READS_QUEUED_MAX: usize = 256;
@@ -65,6 +66,8 @@ pub(crate) struct Shared {
     pub options: Options,
     pub io_path: String,
     pub epoch: u64,
+    /// That of the manifest.
+    pub format_version: u32,
     pub layout: LockedLayout,
     /// While any backup is under way, no bytes are freed.
     pub backups: AtomicUsize,
@@ -78,6 +81,7 @@ pub(crate) struct Shared {
     /// How many of them lie in segments that take no more.
     pub durable_in_left_segments: AtomicU64,
     pub pending_bytes: AtomicUsize,
+    pub traffic: Traffic,
     pub full: AtomicBool,
     /// Signalled when any of `durable`, `pending_bytes` and `outcome` changes.
     pub progress: Notify,
@@ -107,6 +111,7 @@ impl Shared {
             options,
             io_path,
             epoch,
+            format_version: crate::format::VERSION,
             layout: LockedLayout::new(layout),
             indexes: Indexes::new(mapper),
 
@@ -118,6 +123,7 @@ impl Shared {
             durable: AtomicU64::new(0),
             durable_in_left_segments: AtomicU64::new(0),
             pending_bytes: AtomicUsize::new(0),
+            traffic: Traffic::default(),
             full: AtomicBool::new(false),
             progress: Notify::new(),
             reads,

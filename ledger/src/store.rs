@@ -11,6 +11,7 @@ use crate::engine::Engine;
 use crate::format::{BLOCK, frame};
 use crate::shared::{Closer, Shared, Submitted};
 use crate::threads::{self, Finisher};
+use crate::traffic::Load;
 use crate::{Access, Batch, Damage, Error, LedgerId, Options, Size};
 
 /// A submitted batch's place in line. Batches become durable in the order of their tickets.
@@ -164,6 +165,11 @@ impl Store {
         let shared = self.shared();
         let has_room = || shared.pending_bytes.load(Relaxed) <= shared.options.pending_bytes;
         if has_room() { Ok(()) } else { shared.wait_until(has_room).await }
+    }
+
+    /// Whether small commits are being waited for, which any long piece of work on a shared thread would delay.
+    pub fn is_lightly_loaded(&self) -> bool {
+        self.shared().traffic.load() == Load::Light
     }
 
     /// Whether only the reserve is left. Submit nothing then but what helps to free space.

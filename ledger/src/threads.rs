@@ -7,6 +7,9 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
+use std::time::Duration;
+
+use crate::scheduling::set_time_slice;
 use tokio::sync::oneshot;
 
 use crate::disk::{Directory, RealDisk, Threads, Transport, Uring};
@@ -15,6 +18,9 @@ use crate::shared::{Closer, Shared};
 use crate::{Access, Error, Options};
 
 const OPEN_FILES_MAX: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
+/// Longer than the default, so that commits and clients go ahead of this thread and its blocking pool.
+const UPKEEP_TIME_SLICE: Duration = Duration::from_millis(10);
 
 type Opened = oneshot::Sender<Result<Closer, Error>>;
 type Outcome = oneshot::Sender<Result<(), Error>>;
@@ -129,6 +135,7 @@ impl<T: Transport> Runtimes<T> {
     }
 
     fn serve(self, directory: Arc<Directory>, options: Options, opened: Opened) -> Option<Finisher> {
+        set_time_slice(UPKEEP_TIME_SLICE);
         T::block_on(&self.own, async {
             let disk = Rc::new(RealDisk::<T>::new(directory, OPEN_FILES_MAX));
             let (engine, committer) = match Engine::recover(disk, options).await {

@@ -10,6 +10,7 @@ pub fn keep_returning() -> std::io::Result<()> {
     let collect = || {
         // It collects only for a thread that has allocated.
         std::hint::black_box(Box::new(0));
+
         loop {
             std::thread::sleep(INTERVAL);
             // SAFETY: any thread may call it at any time, and it touches only memory that is free.

@@ -9,6 +9,9 @@ use crate::model::units;
 use crate::node::auth::SecretKey;
 use crate::server;
 
+/// A busy worker looks at the sockets this often. With tokio's 61, a send could wait behind as many turns.
+const TASKS_BETWEEN_POLLS: u32 = 2;
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum LogFormat {
     Text,
@@ -148,6 +151,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if let Some(threads) = config.threads {
         runtime.worker_threads(threads);
     }
+    runtime.event_interval(TASKS_BETWEEN_POLLS);
     let runtime = runtime.thread_name("worker").enable_all().build()?;
     let outcome = runtime.block_on(server::run(config));
     runtime.shutdown_background();

@@ -128,7 +128,7 @@ impl Connection {
         Ok(Ok(match frame.number {
             commands::SendReceipt::NUMBER => Event::Receipt(frame.command()?),
             commands::SendError::NUMBER => Event::SendError(frame.command()?),
-            commands::Message::NUMBER => Event::Message(frame.command()?, frame.entry.unwrap_or_default()),
+            commands::Message::NUMBER => Event::Message(frame.command()?, frame.into_entry().unwrap_or_default()),
             commands::AckResponse::NUMBER => Event::AckResponse(frame.command()?),
             commands::CloseProducer::NUMBER => {
                 Event::ProducerClosed(frame.command::<commands::CloseProducer>()?.producer_id)

@@ -145,7 +145,7 @@ impl Connection {
     fn stage(&mut self, frame: Frame) -> Result<Option<Frame>, Malformed> {
         let (session, staging) = (&self.session, &mut self.staging);
         match frame.number {
-            commands::Send::NUMBER => self.producers.send(session, staging, &frame.command()?, frame.entry)?,
+            commands::Send::NUMBER => self.producers.send(session, staging, &frame.command()?, frame.into_entry())?,
             commands::Ack::NUMBER => self.consumers.acknowledge(session, staging, frame.command()?),
             commands::Flow::NUMBER => self.consumers.flow(staging, &frame.command()?),
             commands::Redeliver::NUMBER => self.consumers.redeliver(staging, &frame.command()?),

@@ -19,7 +19,7 @@ use crate::shard::{Driver, Link, TopicHandle, describe};
 use crate::topic::{AccessMode, ProducerRequest};
 use crate::wire::commands;
 use crate::wire::frame::Malformed;
-use crate::wire::message::{self, BadEntry, Entry, Metadata};
+use crate::wire::message::{self, BadEntry, Metadata};
 
 /// If a client is not back at its first dropped send by then, it has given those sends up, and is asked again.
 const RESUME_TIME: Duration = Duration::from_secs(1);
@@ -77,8 +77,13 @@ fn request_for(
     })
 }
 
-/// `entry` is what followed the command, or its length if that was too much to keep.
-fn check_send(settings: &Settings, command: &commands::Send, entry: Result<Bytes, usize>) -> Result<(Bytes, Metadata)> {
+/// `entry` is what followed the command, or its length if that was too much to keep. `metadata` is filled in.
+fn check_send(
+    settings: &Settings,
+    command: &commands::Send,
+    entry: Result<Bytes, usize>,
+    metadata: &mut Metadata,
+) -> Result<Bytes> {
     let most = settings.message_bytes_max;
     let sent = entry
         .map_err(|length| Refusal::invalid(format!("the message has {length} bytes, and the broker takes {most}")))?;
@@ -87,11 +92,11 @@ fn check_send(settings: &Settings, command: &commands::Send, entry: Result<Bytes
     }
     let refuse = |bad| if bad == BadEntry::Checksum { Refusal::checksum(bad) } else { Refusal::invalid(bad) };
     let bytes = message::checked(sent).map_err(refuse)?;
-    let Entry { metadata, .. } = Entry::parse(bytes.clone()).map_err(refuse)?;
+    metadata.read_from(&bytes).map_err(refuse)?;
     if settings.restrictions.encryption_required && metadata.encryption_keys.is_empty() {
         return Err(encryption_required());
     }
-    Ok((bytes, metadata))
+    Ok(bytes)
 }
 
 impl Producers {
@@ -158,7 +163,9 @@ impl Producers {
             producer.resumes_at = None;
             self.passed_over.remove(&command.producer_id);
         }
-        let send = describe::send(command, check_send(session.node.settings(), command, entry), producer.is_replicator);
+        let mut metadata = Metadata::default();
+        let checked = check_send(session.node.settings(), command, entry, &mut metadata);
+        let send = describe::send(command, checked, &metadata, producer.is_replicator);
         staging.add_send(&producer.topic, &producer.link, send);
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cursor::{Position, PositionSet};
+use foldhash::fast::RandomState as FastHash;
 
 use super::session::error_fields;
 use crate::model::ids::{LinkId, TopicId};
@@ -14,6 +15,8 @@ use crate::model::refusal::Result;
 use crate::shard::{Driver, Link, TopicHandle, Unflushed};
 use crate::topic::Acknowledgement;
 use crate::wire::commands;
+
+const RESERVED_SENDS_MAX: usize = 64;
 
 pub enum Event {
     Sends(Arc<Link>, Vec<Publish>),
@@ -36,7 +39,10 @@ pub enum Event {
 pub struct Staging {
     turns: Vec<(Arc<TopicHandle>, Vec<Event>)>,
     /// Where each topic is in `turns`, once there are several.
-    places: HashMap<TopicId, usize>,
+    places: HashMap<TopicId, usize, FastHash>,
+    /// How many sends a topic had in the last flush, on average.
+    usual_sends: usize,
+    sends: usize,
     has_sends: bool,
 }
 
@@ -58,10 +64,16 @@ impl Staging {
 
     pub fn add_send(&mut self, topic: &Arc<TopicHandle>, link: &Arc<Link>, send: Publish) {
         self.has_sends = true;
+        self.sends += 1;
+        let usual_sends = self.usual_sends;
         let events = self.events_of(topic);
         match events.last_mut() {
             Some(Event::Sends(last, sends)) if last.id == link.id => sends.push(send),
-            _ => events.push(Event::Sends(link.clone(), vec![send])),
+            _ => {
+                let mut sends = Vec::with_capacity(if events.is_empty() { usual_sends + 1 } else { 1 });
+                sends.push(send);
+                events.push(Event::Sends(link.clone(), sends));
+            }
         }
     }
 
@@ -76,6 +88,7 @@ impl Staging {
     /// Gives each topic its events.
     pub async fn flush(&mut self) {
         self.places.clear();
+        self.usual_sends = (std::mem::take(&mut self.sends) / self.turns.len().max(1)).min(RESERVED_SENDS_MAX);
         let services = self.turns.get(1).map(|(topic, _)| topic.services.clone());
         // So that the sends to several topics share a write, and what those topics deliver shares one too.
         let (_gathering, mut unflushed) =

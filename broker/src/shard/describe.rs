@@ -53,21 +53,26 @@ pub fn own_entry(entry: &Entry) -> NewEntry {
 }
 
 /// A send, with its checked entry or the reason why that cannot be taken.
-pub fn send(command: &commands::Send, checked: Result<(Bytes, Metadata)>, is_from_replicator: bool) -> Publish {
+pub fn send(
+    command: &commands::Send,
+    checked: Result<Bytes>,
+    metadata: &Metadata,
+    is_from_replicator: bool,
+) -> Publish {
     let id = SendId { sequence_id: command.sequence_id, highest_sequence_id: command.highest_sequence_id };
-    let (bytes, metadata) = match checked {
+    let bytes = match checked {
         Ok(checked) => checked,
         Err(refusal) => return Publish { id, sequence: Sequence::default(), entry: Err(refusal) },
     };
     let highest = metadata.highest_sequence_id() as i64;
     let sequence = if is_from_replicator || metadata.replicated_from.is_some() {
         let lowest = metadata.sequence_id as i64;
-        Sequence { origin: Some(original_producer(&metadata).into()), lowest, highest: highest.max(lowest) }
+        Sequence { origin: Some(original_producer(metadata).into()), lowest, highest: highest.max(lowest) }
     } else {
         let lowest = command.sequence_id as i64;
         Sequence { origin: None, lowest, highest: highest.max(lowest).max(command.highest_sequence_id() as i64) }
     };
-    let entry = own_ttl_ms(&metadata).map(|ttl| NewEntry { bytes, description: description(&metadata, ttl) });
+    let entry = own_ttl_ms(metadata).map(|ttl| NewEntry { bytes, description: description(metadata, ttl) });
     Publish { id, sequence, entry }
 }
 

@@ -146,7 +146,7 @@ impl Pipeline {
 
     pub fn submit(&mut self) {
         if self.staged.is_empty() {
-            self.writer.submit();
+            self.writer.submit_unhurried();
         } else {
             let next = Vec::with_capacity(if self.staged.len() > 4 { self.staged.len().min(256) } else { 0 });
             let (ticket, waiting) = (self.writer.submit_awaited(), std::mem::replace(&mut self.staged, next));
@@ -154,7 +154,7 @@ impl Pipeline {
         }
         if !self.superseded.is_empty() {
             self.writer.release(&std::mem::take(&mut self.superseded));
-            self.writer.submit();
+            self.writer.submit_unhurried();
         }
     }
 

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use super::blocking::off_the_workers;
 use super::budget::Budget;
+
 use super::clock::Clock;
 use super::histogram::Histogram;
 use super::memory::{Memory, Reservation};
@@ -40,6 +41,7 @@ pub struct Services {
     /// From a delayed message's time to its delivery.
     pub lateness: Histogram,
     pub(super) grace: Arc<Budget>,
+
     errands: mpsc::UnboundedSender<(TopicId, Errand)>,
     next_id: AtomicU64,
 }
@@ -71,6 +73,7 @@ impl Services {
             commit_latency: Histogram::default(),
             lateness: Histogram::default(),
             grace: Budget::new(GRACE_BYTES),
+
             store,
             catalogue,
             clock,
@@ -129,6 +132,10 @@ impl Services {
 }
 
 impl EntrySource for Services {
+    fn is_lightly_loaded(&self) -> bool {
+        self.store.is_lightly_loaded()
+    }
+
     fn read_again(&self, position: Position) -> BoxFuture<'_, io::Result<Bytes>> {
         Box::pin(async move { self.read_one(position).await.map_err(io::Error::other) })
     }

@@ -3,6 +3,8 @@
 //! The envelope around a command has one optional field for each command. It is read and written
 //! by hand, because a struct of them all would be kilobytes to clear for every message.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::encoding::{self, DecodeContext, WireType};
 
@@ -26,37 +28,43 @@ impl From<prost::DecodeError> for Malformed {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Frame {
     pub number: u32,
-    body: Bytes,
-    /// What follows the command, or its length if that was over the limit.
-    pub entry: Result<Bytes, usize>,
+    bytes: Bytes,
+    body: Range<usize>,
+    /// Where the entry starts, or its length if that was over the limit.
+    entry: Result<usize, usize>,
 }
 
 impl Frame {
     pub fn command<C: prost::Message + Default>(&self) -> Result<C, Malformed> {
-        Ok(C::decode(&*self.body)?)
+        Ok(C::decode(&self.bytes[self.body.clone()])?)
     }
 
-    fn parse(mut envelope: Bytes, entry: Result<Bytes, usize>) -> Result<Frame, Malformed> {
-        let (mut rest, mut number, mut body) = (&*envelope, None, 0..0);
-        while !rest.is_empty() {
-            match encoding::decode_key(&mut rest)? {
-                (1, WireType::Varint) => number = Some(encoding::decode_varint(&mut rest)? as u32),
-                (tag, WireType::LengthDelimited) if number.is_none_or(|number| number == tag) => {
-                    let length = encoding::decode_varint(&mut rest)? as usize;
-                    let start = envelope.len() - rest.len();
-                    rest.split_off(..length).ok_or_else(|| Malformed("a command runs past its end".into()))?;
-                    body = start..start + length;
-                }
-                (tag, wire_type) => encoding::skip_field(wire_type, tag, &mut rest, DecodeContext::default())?,
-            }
-        }
-        envelope.truncate(body.end);
-        envelope.advance(body.start);
-        Ok(Frame { number: number.ok_or_else(|| Malformed("a command has no type".into()))?, body: envelope, entry })
+    /// What follows the command, or its length if that was over the limit.
+    pub fn into_entry(mut self) -> Result<Bytes, usize> {
+        self.bytes.advance(self.entry?);
+        Ok(self.bytes)
     }
+}
+
+/// The command's number, and where its fields are.
+fn open_envelope(envelope: &[u8]) -> Result<(u32, Range<usize>), Malformed> {
+    let (mut rest, mut number, mut body) = (envelope, None, 0..0);
+    while !rest.is_empty() {
+        match encoding::decode_key(&mut rest)? {
+            (1, WireType::Varint) => number = Some(encoding::decode_varint(&mut rest)? as u32),
+            (tag, WireType::LengthDelimited) if number.is_none_or(|number| number == tag) => {
+                let length = encoding::decode_varint(&mut rest)? as usize;
+                let start = envelope.len() - rest.len();
+                rest.split_off(..length).ok_or_else(|| Malformed("a command runs past its end".into()))?;
+                body = start..start + length;
+            }
+            (tag, wire_type) => encoding::skip_field(wire_type, tag, &mut rest, DecodeContext::default())?,
+        }
+    }
+    Ok((number.ok_or_else(|| Malformed("a command has no type".into()))?, body))
 }
 
 /// Cuts frames off the front of a buffer.
@@ -89,11 +97,10 @@ impl Decoder {
         if input.len() < needed {
             return Ok(None);
         }
-        let mut frame = input.split_to(needed).freeze();
-        frame.advance(8);
-        let envelope = frame.split_to(command);
         self.to_discard = if oversized { entry_bytes } else { 0 };
-        Frame::parse(envelope, if oversized { Err(entry_bytes) } else { Ok(frame) }).map(Some)
+        let (number, body) = open_envelope(&input[8..8 + command])?;
+        let (bytes, body) = (input.split_to(needed).freeze(), 8 + body.start..8 + body.end);
+        Ok(Some(Frame { number, bytes, body, entry: if oversized { Err(entry_bytes) } else { Ok(8 + command) } }))
     }
 
     /// How many bytes the frame at the front of `input` still lacks, once its sizes are there. One that is
@@ -120,13 +127,18 @@ pub fn is_only_a_command(input: &[u8]) -> bool {
 pub fn put_command<C: Command>(out: &mut BytesMut, command: &C, entry_bytes: usize) {
     let body = command.encoded_len();
     let envelope = 2 + encoding::key_len(C::NUMBER) + encoding::encoded_len_varint(body as u64) + body;
-    out.reserve(8 + envelope);
-    out.put_u32((4 + envelope + entry_bytes) as u32);
-    out.put_u32(envelope as u32);
-    out.put_slice(&[1 << 3, C::NUMBER as u8]);
-    encoding::encode_key(C::NUMBER, WireType::LengthDelimited, out);
-    encoding::encode_varint(body as u64, out);
-    command.encode_raw(out);
+    let put = |out: &mut &mut [u8]| {
+        out.put_u32((4 + envelope + entry_bytes) as u32);
+        out.put_u32(envelope as u32);
+        out.put_slice(&[1 << 3, C::NUMBER as u8]);
+        encoding::encode_key(C::NUMBER, WireType::LengthDelimited, out);
+        encoding::encode_varint(body as u64, out);
+        command.encode_raw(out);
+    };
+    // Into a plain slice, which takes single bytes several times faster.
+    let start = out.len();
+    out.resize(start + 8 + envelope, 0);
+    put(&mut &mut out[start..]);
 }
 
 pub fn encode(command: &impl Command) -> Bytes {

@@ -62,6 +62,18 @@ pub fn text(bytes: &[u8]) -> String {
 }
 
 impl Metadata {
+    /// Takes its fields from an entry that has passed [`checked`], and returns where the payload starts.
+    pub fn read_from(&mut self, entry: &Bytes) -> Result<usize, BadEntry> {
+        let mut rest = entry.get(CHECKSUM_END..).unwrap_or_default();
+        let length = rest.try_get_u32().ok().map(|length| length as usize).filter(|&length| length <= rest.len());
+        let encoded = length.map(|length| CHECKSUM_END + 4..CHECKSUM_END + 4 + length).ok_or(BadEntry::Metadata)?;
+        self.merge(entry.slice(encoded.clone())).map_err(|_| BadEntry::Metadata)?;
+        let chunks = self.chunks.filter(|&chunks| chunks > 1).unwrap_or(1);
+        let is_sane = (1..=BATCH_MESSAGES_MAX).contains(&self.batch_size.unwrap_or(1))
+            && (chunks == 1 || (chunks <= CHUNKS_MAX && (0..chunks).contains(&self.chunk_id())));
+        if is_sane { Ok(encoded.end) } else { Err(BadEntry::Metadata) }
+    }
+
     pub fn messages(&self) -> u32 {
         self.batch_size.map_or(1, |size| size as u32)
     }
@@ -117,15 +129,10 @@ pub fn checked(sent: Bytes) -> Result<Bytes, BadEntry> {
 impl Entry {
     /// Reads bytes that have passed [`checked`].
     pub fn parse(mut bytes: Bytes) -> Result<Entry, BadEntry> {
-        let mut parse = || {
-            (bytes.len() >= CHECKSUM_END).then(|| bytes.advance(CHECKSUM_END))?;
-            let metadata = Metadata::decode(take_sized(&mut bytes)?).ok()?;
-            let chunks = metadata.chunks.filter(|&chunks| chunks > 1).unwrap_or(1);
-            let is_sane = (1..=BATCH_MESSAGES_MAX).contains(&metadata.batch_size.unwrap_or(1))
-                && (chunks == 1 || (chunks <= CHUNKS_MAX && (0..chunks).contains(&metadata.chunk_id())));
-            is_sane.then_some(metadata)
-        };
-        Ok(Entry { metadata: parse().ok_or(BadEntry::Metadata)?, payload: bytes })
+        let mut metadata = Metadata::default();
+        let payload_start = metadata.read_from(&bytes)?;
+        bytes.advance(payload_start);
+        Ok(Entry { metadata, payload: bytes })
     }
 
     pub fn encode(&self) -> Bytes {

@@ -31,6 +31,8 @@ const BLOCK_BYTES: usize = 64 << 10;
 /// Memory is charged in steps of this size.
 const CHARGE_STEP_BYTES: usize = 16 << 10;
 const SLICES_PER_WRITE: usize = 64;
+/// Writing more at once would keep the thread from others for longer than a commit takes.
+const BRIEF_WRITE_BYTES: usize = 256 << 10;
 /// A socket that takes nothing for this long counts as stalled.
 const STALL_TIME: Duration = Duration::from_millis(250);
 /// This much of an entry stays in memory, to find out when a stalled socket goes on.
@@ -48,6 +50,9 @@ pub trait OutputMemory: Send + Sync {
 
 /// Where an entry that was set aside is read again.
 pub trait EntrySource: Send + Sync {
+    /// Whether others wait for small commits, and would notice a long write to a socket.
+    fn is_lightly_loaded(&self) -> bool;
+
     fn read_again(&self, position: Position) -> BoxFuture<'_, io::Result<Bytes>>;
 }
 
@@ -99,6 +104,20 @@ impl Queue {
             self.parts.push_back(Part::plain(self.tail.split().freeze()));
         }
     }
+}
+
+/// The first of `parts` that are in memory, up to `most` bytes.
+fn slices_of(parts: &VecDeque<Part>, mut most: usize) -> Vec<IoSlice<'_>> {
+    let mut slices = Vec::new();
+    for part in parts.iter().take(SLICES_PER_WRITE).take_while(|part| !part.is_set_aside()) {
+        let length = part.bytes.len().min(most);
+        slices.push(IoSlice::new(&part.bytes[..length]));
+        most -= length;
+        if most == 0 {
+            break;
+        }
+    }
+    slices
 }
 
 /// Whoever is first has to see to it that the outbox is flushed.
@@ -305,11 +324,23 @@ impl Outbox {
             if first.is_set_aside() {
                 self.bring_back(first).await?;
             }
-            let in_memory = parts.iter().take(SLICES_PER_WRITE).take_while(|part| !part.is_set_aside());
-            let slices: Vec<IoSlice> = in_memory.map(|part| IoSlice::new(&part.bytes)).collect();
+            let must_be_brief =
+                |part: &Part| part.stored_at.as_ref().is_some_and(|(source, _)| source.is_lightly_loaded());
+            let most = if parts.iter().find(|part| part.stored_at.is_some()).is_some_and(must_be_brief) {
+                BRIEF_WRITE_BYTES
+            } else {
+                usize::MAX
+            };
+            let slices = slices_of(&parts, most);
             match timeout(STALL_TIME, socket.write_vectored(&slices)).await {
                 Ok(Ok(0)) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => self.note_written(&mut parts, written?),
+                Ok(Ok(written)) => {
+                    self.note_written(&mut parts, written);
+                    if written == most {
+                        tokio::task::yield_now().await;
+                    }
+                }
+                Ok(Err(error)) => return Err(error),
                 Err(_) if self.memory.as_ref().is_some_and(|memory| memory.is_short()) => self.set_aside(&mut parts),
                 Err(_) => {}
             }

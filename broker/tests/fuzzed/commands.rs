@@ -267,7 +267,8 @@ impl Client {
             (frame.number == C::NUMBER).then(|| frame.command().expect("the broker's commands are sound"))
         }
         if let Some(message) = read::<commands::Message>(&frame) {
-            let entry = checked(frame.entry.clone().unwrap()).and_then(Entry::parse).expect("a message is sound");
+            let entry =
+                checked(frame.clone().into_entry().unwrap()).and_then(Entry::parse).expect("a message is sound");
             assert!(entry.payload.ends_with(b"fuzzed"), "{:?} was never sent", entry.payload);
             self.ids.push(message.id);
         }

@@ -33,7 +33,7 @@ fn frames(bytes: &[u8]) {
             frame.command::<commands::Producer>(),
             frame.command::<commands::Ack>(),
         );
-        frame.entry.into_iter().for_each(batch);
+        frame.into_entry().into_iter().for_each(batch);
     }
 }
 

@@ -113,9 +113,9 @@ fn a_shard_closes_under_its_clients_and_leaves_nothing_running() {
 fn a_deletion_that_a_crash_interrupts_takes_everything_or_nothing() {
     const SCHEMA: &str = "/admin/v2/schemas/public/default/t/schema";
     let mut outcomes = std::collections::BTreeSet::new();
-    for after in 0..12 {
+    for (seed, after) in (0..18).zip((0..6).cycle()) {
         simulate(async {
-            let mut world = World::new(after, 0).await;
+            let mut world = World::new(seed, 0).await;
             // Enough for the deletion to take several writes.
             world.call("PUT", &format!("{TOPIC}/partitions"), 300).await.unwrap();
             world.call("POST", SCHEMA, json!({ "type": "STRING" })).await.unwrap();

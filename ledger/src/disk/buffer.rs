@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use crate::format::BLOCK;
 
 /// The most memory that unused buffers keep.
-const POOL_BYTES: usize = 12 << 20;
+const POOL_BYTES: usize = 16 << 20;
 const HUGE_PAGE: usize = 2 << 20;
+const CLASSES: usize = HUGE_PAGE.ilog2() as usize + 1;
 
 /// Somewhat more than its capacity, so that an aligned start lies within it.
 enum Memory {
@@ -48,11 +49,39 @@ impl Memory {
 
 struct Pool {
     /// Indexed by the base-2 logarithm of the capacity.
-    free: [Vec<Memory>; HUGE_PAGE.ilog2() as usize + 1],
+    free: [Vec<Memory>; CLASSES],
+    /// When a buffer of each capacity was last asked for, counted in requests.
+    last_wanted: [u64; CLASSES],
+    requests: u64,
     bytes: usize,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { free: [const { Vec::new() }; _], bytes: 0 });
+static POOL: Mutex<Pool> =
+    Mutex::new(Pool { free: [const { Vec::new() }; _], last_wanted: [0; _], requests: 0, bytes: 0 });
+
+impl Pool {
+    fn take(&mut self, capacity: usize) -> Option<Memory> {
+        let class = capacity.ilog2() as usize;
+        self.requests += 1;
+        self.last_wanted[class] = self.requests;
+        self.free[class].pop().inspect(|_| self.bytes -= capacity)
+    }
+
+    /// Returns what has no room: that of the capacities that have been out of use for longest.
+    fn put(&mut self, memory: Memory, capacity: usize) -> Vec<Memory> {
+        self.free[capacity.ilog2() as usize].push(memory);
+        self.bytes += capacity;
+        let mut surplus = Vec::new();
+        while self.bytes > POOL_BYTES
+            && let Some(class) =
+                (0..CLASSES).filter(|&it| !self.free[it].is_empty()).min_by_key(|&it| self.last_wanted[it])
+        {
+            surplus.extend(self.free[class].pop());
+            self.bytes -= 1 << class;
+        }
+        surplus
+    }
+}
 
 /// Bytes that start on a 4 KiB boundary and stay where they are when the `Buffer` moves.
 pub struct Buffer {
@@ -68,8 +97,8 @@ impl Buffer {
         let (capacity, pooled) = if length > HUGE_PAGE {
             (length.next_multiple_of(HUGE_PAGE), None)
         } else {
-            let (capacity, mut pool) = (length.next_power_of_two().max(BLOCK), POOL.lock());
-            (capacity, pool.free[capacity.ilog2() as usize].pop().inspect(|_| pool.bytes -= capacity))
+            let capacity = length.next_power_of_two().max(BLOCK);
+            (capacity, POOL.lock().take(capacity))
         };
         let memory = pooled.unwrap_or_else(|| Memory::new(capacity));
         Buffer { start: memory.aligned_start(), memory, capacity, length }
@@ -93,21 +122,27 @@ impl Buffer {
         self.capacity + BLOCK
     }
 
-    /// Gives unused buffers back to the allocator.
-    pub(crate) fn empty_pool() {
+    /// Gives back the buffers of each capacity that nobody has asked for since `mark`. Returns the next mark.
+    pub(crate) fn trim_pool(mark: u64) -> u64 {
+        // Freed outside the lock.
+        let mut surplus = Vec::new();
         let mut pool = POOL.lock();
-        pool.free.iter_mut().for_each(Vec::clear);
-        pool.bytes = 0;
+        for class in 0..CLASSES {
+            if pool.last_wanted[class] <= mark {
+                pool.bytes -= pool.free[class].len() << class;
+                surplus.append(&mut pool.free[class]);
+            }
+        }
+        pool.requests
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let mut pool = POOL.lock();
-        if self.capacity <= HUGE_PAGE && pool.bytes + self.capacity <= POOL_BYTES {
-            pool.bytes += self.capacity;
-            pool.free[self.capacity.ilog2() as usize]
-                .push(std::mem::replace(&mut self.memory, Memory::Heap(Vec::new())));
+        if self.capacity <= HUGE_PAGE {
+            // Freed outside the lock.
+            let _surplus =
+                POOL.lock().put(std::mem::replace(&mut self.memory, Memory::Heap(Vec::new())), self.capacity);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod fake;
+
 mod mapping;
 mod real;
 mod threads;
@@ -15,6 +16,7 @@ use futures_util::future::LocalBoxFuture;
 
 pub use buffer::Buffer;
 pub use fake::FakeDisk;
+
 pub(crate) use mapping::guarded;
 pub(crate) use real::{Directory, RealDisk, Transport};
 pub(crate) use threads::Threads;

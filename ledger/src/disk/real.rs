@@ -80,7 +80,9 @@ impl Directory {
                 let file = create(&name)?;
                 if self.is_btrfs {
                     // Or writing over a file's own space could find the disk full. Entries have checksums of their own.
-                    rustix::fs::ioctl_setflags(&file, rustix::fs::ioctl_getflags(&file)? | IFlags::NOCOW)?;
+                    // It is refused for a directory that is to be compressed, which then keeps that risk.
+                    _ = rustix::fs::ioctl_getflags(&file)
+                        .and_then(|flags| rustix::fs::ioctl_setflags(&file, flags | IFlags::NOCOW));
                 }
                 match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, length) {
                     Err(rustix::io::Errno::OPNOTSUPP) => {

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -31,6 +31,8 @@ pub(crate) const WORTH_A_WRITE_BYTES: usize = 256 << 10;
 /// After this much quiet an empty frame vouches for the last ones, so that rot in them is not
 /// taken for a torn write.
 const MARKER_AFTER: Duration = Duration::from_millis(500);
+/// A writer that waits for each commit is back within this time. Sleeping meanwhile would take longer than that.
+const BACK_SOON: Duration = Duration::from_micros(100);
 const DROP_CACHE_AFTER: Duration = Duration::from_secs(10);
 
 /// It can be sent to the thread that is to run it.
@@ -58,11 +60,14 @@ impl Committer {
             left: VecDeque::new(),
             needs_marker: false,
             last_write: Instant::now(),
+            idle_since: None,
+            was_back_soon: false,
         };
         // One timer, looked at when it fires: resetting it for each frame would cost more.
         let mut quiet = pin!(sleep_until(Instant::now()));
         let mut timer_is_set = false;
         loop {
+            log.linger();
             while log.start_frame() {}
             let closing = log.in_flight.is_empty() && {
                 let queue = shared.queue.lock();
@@ -113,6 +118,9 @@ struct LogEnd<'a> {
     left: VecDeque<FilledSegment>,
     needs_marker: bool,
     last_write: Instant,
+    /// Since when nothing has been in flight, and whether the last such pause was short.
+    idle_since: Option<Instant>,
+    was_back_soon: bool,
 }
 
 impl LogEnd<'_> {
@@ -126,6 +134,19 @@ impl LogEnd<'_> {
         })
     }
 
+    /// Stays awake for a writer that is likely to be back at once.
+    fn linger(&mut self) {
+        if !self.was_back_soon || !self.in_flight.is_empty() {
+            return;
+        }
+        // By the system's clock, since a simulated one would stand still.
+        let began = std::time::Instant::now();
+        while self.shared.pending_bytes.load(Relaxed) == 0 && began.elapsed() < BACK_SOON {
+            std::thread::yield_now();
+        }
+        self.was_back_soon = false;
+    }
+
     /// Does what quiet calls for, and says when to look again.
     fn rest(&mut self) -> Option<Instant> {
         let quiet_for = self.last_write.elapsed();
@@ -136,7 +157,7 @@ impl LogEnd<'_> {
             return Some(self.last_write + DROP_CACHE_AFTER);
         }
         *self.shared.cache.write() = Default::default();
-        Buffer::empty_pool();
+
         None
     }
 
@@ -200,11 +221,14 @@ impl LogEnd<'_> {
         let (segment, file) = self.current.as_mut().expect("room was made");
         let (count, batch_bytes) = (submitted.len() as u64, submitted.iter().map(|next| next.batch.bytes()).sum());
         let mut wakers = Vec::new();
-        let batches = submitted.into_iter().map(|Submitted { batch, waker }| {
-            wakers.extend(waker);
-            batch
-        });
-        let (frame, buffer) = frame::encode(batches.collect(), stamp, segment.salt, segment.offset);
+        let mut batches: Vec<_> = submitted
+            .into_iter()
+            .map(|Submitted { batch, waker }| {
+                wakers.extend(waker);
+                batch
+            })
+            .collect();
+        let (frame, buffer) = frame::encode(&mut batches, stamp, segment.salt, segment.offset);
         let (write, offset) = (maybe_done(self.disk.write(file, segment.offset, buffer)), segment.offset);
         segment.offset += frame.length as u64;
         self.in_flight.push_back(InFlight {
@@ -217,8 +241,14 @@ impl LogEnd<'_> {
             wakers,
         });
         self.next_frame += 1;
-        self.handover.is_writing.store(true, SeqCst);
         self.last_write = Instant::now();
+        self.was_back_soon = self
+            .idle_since
+            .take()
+            .is_some_and(|since| (Duration::from_nanos(1)..BACK_SOON).contains(&(self.last_write - since)));
+        if batches.iter().any(|batch| !batch.is_unhurried) {
+            self.shared.traffic.note_commit(self.last_write, self.shared.pending_bytes.load(Relaxed));
+        }
     }
 
     fn durable_below(&self) -> u64 {
@@ -246,8 +276,10 @@ impl LogEnd<'_> {
                 self.handover.reclaim_due.notify_one();
             }
         }
-        self.handover.is_writing.store(!self.in_flight.is_empty(), SeqCst);
-        *self.handover.last_commit.lock() = Some(Instant::now());
+        if self.in_flight.is_empty() {
+            shared.traffic.note_nothing_in_flight();
+            self.idle_since = Some(Instant::now());
+        }
         shared.progress.notify_waiters();
         self.hand_over_filled();
         Ok(())

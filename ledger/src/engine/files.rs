@@ -16,6 +16,8 @@ use crate::disk::{Buffer, Change, Disk, is_unreadable};
 use crate::format::{BLOCK, FileName};
 use crate::shared::Shared;
 
+/// Freeing this many bytes takes a device about as long as writing one.
+const FREED_PER_WRITTEN: u64 = 2;
 const WRITE_BYTES_MAX: usize = 2 << 20;
 /// A start reads in pieces of this size, so many at a time.
 const PIECE_BYTES: usize = 1 << 20;
@@ -33,6 +35,7 @@ impl Files {
     }
 
     async fn change(&self, change: Change, action: impl FnOnce() -> String) -> Result<(), Error> {
+        let _step = self.pace.step().await;
         self.disk.change(change).await.map_err(|cause| Error::io(action(), cause))
     }
 
@@ -76,8 +79,8 @@ impl Files {
     /// Writes durably, a step at a time.
     pub async fn write(&self, file: FileName, mut offset: u64, mut bytes: &[u8]) -> Result<(), Error> {
         while !bytes.is_empty() {
-            self.pace.give_way().await;
-            let (piece, rest) = bytes.split_at(bytes.len().min(self.pace.step_bytes()).min(WRITE_BYTES_MAX));
+            let step = self.pace.step().await;
+            let (piece, rest) = bytes.split_at(bytes.len().min(step.bytes).min(WRITE_BYTES_MAX));
             let written = self.disk.write(&file.to_string(), offset, Buffer::padded(piece)).await;
             written.map_err(|cause| Error::io(format!("write {file}"), cause))?;
             self.shared.meters.written_bytes.fetch_add(piece.len().next_multiple_of(BLOCK) as u64, Relaxed);
@@ -89,9 +92,10 @@ impl Files {
     /// Frees bytes of a file a step at a time: a drive that is told of them stalls in proportion.
     pub async fn punch(&self, file: FileName, mut hole: Range<u64>) -> Result<(), Error> {
         while !hole.is_empty() {
-            self.pace.give_way().await;
-            let end = hole.end.min(hole.start + self.pace.step_bytes() as u64);
-            self.change(Change::Punch(file.to_string(), hole.start..end), || format!("punch a hole in {file}")).await?;
+            let step = self.pace.step().await;
+            let end = hole.end.min(hole.start + FREED_PER_WRITTEN * step.bytes as u64);
+            let punched = self.disk.change(Change::Punch(file.to_string(), hole.start..end)).await;
+            punched.map_err(|cause| Error::io(format!("punch a hole in {file}"), cause))?;
             hole.start = end;
         }
         Ok(())

@@ -1,11 +1,9 @@
 //! What passes between the committer's thread and the rest of the engine.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
 use crate::types::SegmentId;
 
@@ -32,9 +30,6 @@ pub(super) struct Handover {
     pub segment_ready: Notify,
     pub upkeep_due: Notify,
     pub reclaim_due: Notify,
-    /// Whether a frame is in flight.
-    pub is_writing: AtomicBool,
-    pub last_commit: Mutex<Option<Instant>>,
 }
 
 impl Handover {

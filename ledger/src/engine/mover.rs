@@ -13,6 +13,7 @@ use roaring::RoaringBitmap;
 
 use super::files::Files;
 use super::headers::Headers;
+use super::reads::READ_COST_MIN;
 use super::space::Space;
 use crate::format::cold::ColdBuilder;
 use crate::format::index::{self, IndexBuilder, OpenTable, Table};
@@ -36,6 +37,19 @@ struct Merge {
     owner: Owner,
     first: Position,
     last: Position,
+}
+
+/// How many of `rows`, which are in the order of their files, are worth a step of this size.
+fn rows_for(step_bytes: usize, rows: &[Row]) -> usize {
+    let (mut bytes, mut end) = (0, 0);
+    let fits = |row: &&Row| {
+        let span = row.source.place.map_or(0..0, |place| place.span());
+        // A gap is read over, or costs another read.
+        bytes +=
+            span.end.abs_diff(std::mem::replace(&mut end, span.end)).min(span.end - span.start + READ_COST_MIN as u64);
+        bytes <= step_bytes as u64
+    };
+    rows.iter().take(ROWS_PER_READ).take_while(fits).count().max(1)
 }
 
 /// A cold segment that has yet to be written.
@@ -118,7 +132,10 @@ impl Mover {
         };
         let rows = self.files.compute(in_order_of_files).await?;
         let (mut survivors, mut unreadable) = (Vec::with_capacity(rows.len()), BTreeSet::new());
-        for rows in rows.chunks(ROWS_PER_READ) {
+        let mut rest = &rows[..];
+        while !rest.is_empty() {
+            let step = self.files.pace.step().await;
+            let rows = rest.split_off(..rows_for(step.bytes, rest)).expect("it has so many");
             for (row, payload) in rows.iter().zip(self.shared.read(rows).await) {
                 match payload {
                     Ok(payload) => survivors.push(Survivor { position: row.position, tags: row.tags, payload }),
@@ -126,6 +143,7 @@ impl Mover {
                     Err(_) => _ = unreadable.insert(row.position),
                 }
             }
+            drop(step);
             tokio::task::yield_now().await;
         }
         Ok((survivors, unreadable))
@@ -156,7 +174,11 @@ fn build(header: &Header, sorted_tags: u16, mut survivors: Vec<Survivor>, merges
         let start = survivors.partition_point(|survivor| survivor.position < merge.first);
         &survivors[start..survivors.partition_point(|survivor| survivor.position <= merge.last)]
     };
-    let mut cold = ColdBuilder::new(header);
+    let mut size = Size::default();
+    for survivor in &survivors {
+        size += Size::of_entry(survivor.payload.len() as u64, 0);
+    }
+    let mut cold = ColdBuilder::new(header, size);
     for survivor in merges.iter().flat_map(survivors_of) {
         cold.push(survivor.position, &survivor.payload);
     }
@@ -166,9 +188,10 @@ fn build(header: &Header, sorted_tags: u16, mut survivors: Vec<Survivor>, merges
     for merge in &merges {
         let (survivors, mut table) = (survivors_of(merge), OpenTable::default());
         assert!(!survivors.is_empty(), "an extent that is still live had survivors when it was read");
-        table.extend(survivors.iter().zip(&mut places).map(|(it, place)| (it.position.entry, place, &it.tags)));
+
         let (mut counted, mut dead) = (Size::default(), RoaringBitmap::new());
-        for survivor in survivors {
+        for (survivor, place) in survivors.iter().zip(&mut places) {
+            table.push(survivor.position.entry, place, &survivor.tags);
             counted += Size::of_entry(survivor.payload.len() as u64, survivor.tags[Tag::WEIGHT]);
         }
         dead.insert_range(merge.first.entry..=merge.last.entry);

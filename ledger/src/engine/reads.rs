@@ -11,13 +11,13 @@ use crate::shared::ReadJob;
 
 const READS_IN_FLIGHT_MAX: usize = 32;
 /// A shorter read keeps a device as busy as one of this length.
-const READ_COST_MIN: usize = 32 << 10;
+pub(super) const READ_COST_MIN: usize = 32 << 10;
 
 pub(super) async fn serve_reads(files: &Files, mut jobs: mpsc::Receiver<ReadJob>) {
     let (in_flight, finished) = (&Cell::new(0), &Notify::new());
     let admit = async |job: ReadJob| {
         let cost = job.length.max(READ_COST_MIN);
-        while in_flight.get() > 0 && in_flight.get() + cost > files.pace.step_bytes() {
+        while in_flight.get() > 0 && in_flight.get() + cost > files.pace.read_bytes() {
             finished.notified().await;
         }
         if in_flight.get() == 0 {

@@ -16,6 +16,7 @@ use super::handover::Handover;
 use super::headers::Headers;
 use super::index_copy;
 use super::mover::{Moved, Mover};
+use super::pace::Debtor;
 use super::punch::Puncher;
 use super::regroup::{self, Regrouping};
 use super::space::Space;
@@ -127,11 +128,12 @@ impl Reclaimer {
         }
         let candidates = segments.iter().map(|it| Candidate::of(it, self.regrouping.leaving_cost(it.id()))).collect();
         let choice = self.waste.choose(candidates, segment_bytes, is_full, now);
+        self.files.pace.set_debt(Debtor::Waste, choice.excess_bytes);
         if self.get_back(choice.ripe).await? {
             return Ok(Round::Worked);
         }
         Ok(match self.regroup(all, now).await? {
-            Round::Idle if choice.is_over_budget => Round::Waiting,
+            Round::Idle if choice.excess_bytes > 0 => Round::Waiting,
             round => round,
         })
     }
@@ -174,14 +176,14 @@ impl Reclaimer {
             if segments.iter().any(Segment::is_dead) || !self.space.tidy_up() {
                 return Ok(Round::Waiting);
             }
-            self.regrouping = Regrouping::default();
+            self.regrouping.look_again();
         }
         if !self.regrouping.is_under_way() {
-            let Some(old) = self.regrouping.wants_plan(segments, now) else { return Ok(Round::Idle) };
-            let workable = old.iter().copied().filter(|id| !self.stuck.contains_key(id)).collect();
+            let Some(mut scope) = self.regrouping.scope_of_next_plan(segments, now) else { return Ok(Round::Idle) };
+            scope.segments.retain(|id| !self.stuck.contains_key(id));
             let (shared, free_bytes) = (self.shared.clone(), self.shared.meters.free_bytes.load(Relaxed));
-            let plan = move || regroup::plan(&shared.layout, &workable, shared.options.segment_bytes, free_bytes);
-            self.regrouping.begin(self.files.compute(plan).await?, old);
+            let plan = move || regroup::plan(&shared.layout, &scope, shared.options.segment_bytes, free_bytes);
+            self.regrouping.begin(self.files.compute(plan).await?);
             return Ok(Round::Worked);
         }
         let extents = self.regrouping.take_next(&self.shared.layout, self.move_cost_max());

@@ -45,7 +45,7 @@ pub(super) async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<
     let listing = disk.list().await.map_err(|cause| Error::io("list its files", cause))?;
     let listing: Listing = listing.into_iter().filter_map(|file| Some((FileName::parse(&file.name)?, file))).collect();
 
-    let Contents { header, edits, end, loss, mended } =
+    let Contents { version, header, edits, end, loss, mended } =
         read_manifest(&*disk, &listing, &options, random.u64(..)).await?;
     let counters = edits.last().map(|edit| edit.counters).unwrap_or_default();
     let manifest_sequence = header.manifest_sequence + edits.len() as u64 - 1;
@@ -53,11 +53,14 @@ pub(super) async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<
         Layout::from_edits(edits).ok_or_else(|| Damage::new(FileName::Manifest, 0, "an extent lies in no segment"))?;
     options.segment_bytes = header.segment_bytes;
     let epoch = counters.epoch + u64::from(access != Access::Read);
-    let (shared, read_jobs) = Shared::new(disk.mapper(), disk.describe(), options, layout, epoch);
+    let (mut shared, read_jobs) = Shared::new(disk.mapper(), disk.describe(), options, layout, epoch);
+    if access == Access::Read {
+        shared.format_version = version;
+    }
     shared.next_ledger.store(counters.next_ledger, Relaxed);
 
     let (shared, handover) = (Arc::new(shared), Arc::<Handover>::default());
-    let files = Rc::new(Files::new(disk, Pace::new(shared.clone(), handover.clone()), shared.clone()));
+    let files = Rc::new(Files::new(disk, Pace::new(shared.clone()), shared.clone()));
     let space = Rc::new(Space::new(shared.clone(), files.clone()));
     let past_files = listing.keys().filter_map(|file| file.segment()).max().map_or(0, |id| id + 1);
     let current = Header { segment: counters.next_segment.max(past_files), manifest_sequence, ..header };
@@ -133,7 +136,7 @@ async fn replay_open_segments(
     for Segment { record, .. } in shared.layout.segments().filter(Segment::is_open) {
         let bytes = read_open_segment(shared, files, listing, record).await?;
         tail.scan(FileName::Log(record.id), record.salt, &bytes, access == Access::Salvage, |frame| {
-            let past_ledgers = frame.entries.last().map_or(0, |entry| entry.position.ledger + 1);
+            let past_ledgers = frame.entries.runs.last().map_or(0, |run| run.first.ledger + 1);
             shared.next_ledger.fetch_max(past_ledgers, Relaxed);
             shared.layout.write().apply(record.id, &frame);
         });

@@ -15,12 +15,14 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::files::Files;
+use super::pace::Debtor;
 use crate::Error;
 use crate::disk::FileInfo;
 use crate::format::manifest::SegmentKind;
 use crate::format::{BLOCK, FileName, Header};
 use crate::layout::Segment;
 use crate::shared::Shared;
+use crate::traffic::Load;
 
 /// With these, a light load never has to make a new file and fill it with zeros.
 const SPARES_MIN: usize = 2;
@@ -157,7 +159,9 @@ impl Space {
                 self.files.remove(file).await?;
                 freed_bytes += self.leaving_bytes.take();
             }
-            if freed_bytes >= self.segment_bytes() && (self.files.pace.is_quiet() || self.shared.full.load(Relaxed)) {
+            if freed_bytes >= self.segment_bytes()
+                && (self.files.pace.load() == Load::Quiet || self.shared.full.load(Relaxed))
+            {
                 self.files.count_freed().await?;
             }
             self.freeing_due.notified().await;
@@ -196,6 +200,7 @@ impl Space {
         }
         let spare_bytes = spares.files.len() as u64 * segment_bytes;
         let trash_bytes = self.trash.borrow().iter().map(|(_, bytes)| bytes).sum::<u64>() + self.leaving_bytes.get();
+        self.files.pace.set_debt(Debtor::Trash, trash_bytes + spares.surplus() as u64 * segment_bytes);
         let reserve_bytes = if self.has_reserve.get() { self.reserve_bytes() } else { 0 };
         meters.unlisted_bytes.store(spare_bytes + trash_bytes + reserve_bytes + manifest_bytes, Relaxed);
         meters.free_bytes.store(free, Relaxed);

@@ -13,6 +13,7 @@ use super::headers::Headers;
 use super::manifest::Manifest;
 use super::space::Space;
 use crate::Error;
+use crate::disk::Buffer;
 use crate::format::index::IndexBuilder;
 use crate::format::manifest::{SegmentKind, SegmentRecord};
 use crate::format::{BLOCK, FileName, Header};
@@ -26,6 +27,7 @@ const WRITE_AHEAD_DELAY_MAX: Duration = Duration::from_millis(30);
 const ZEROS_BYTES: usize = 1 << 20;
 /// How often free space and spares are looked at when nothing else happens.
 const TICK: Duration = Duration::from_millis(500);
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// What to do when the manifest cannot be written and there is no space left to give up.
@@ -58,6 +60,7 @@ impl Upkeep {
 
     pub async fn run(mut self) -> Result<(), Error> {
         let (mut last_filled, mut is_light) = (Instant::now(), true);
+        let (mut last_trim, mut pool_mark) = (Instant::now(), u64::MAX);
         loop {
             let has_sealed = self.seal_filled().await?;
             if has_sealed {
@@ -79,6 +82,9 @@ impl Upkeep {
                 self.handover.add_ready(segment);
             }
             self.look_around().await?;
+            if last_trim.elapsed() >= TRIM_INTERVAL {
+                (last_trim, pool_mark) = (Instant::now(), Buffer::trim_pool(pool_mark));
+            }
             if prepared.is_none() && !(is_wanted && has_freed) {
                 _ = timeout(TICK, self.handover.upkeep_due.notified()).await;
             }

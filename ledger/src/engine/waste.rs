@@ -75,7 +75,8 @@ struct Watched {
 pub(super) struct Choice {
     /// The segments to work on now, most wasteful first.
     pub ripe: Vec<Candidate>,
-    pub is_over_budget: bool,
+    /// All waste, or 0 while it is within the budget.
+    pub excess_bytes: u64,
 }
 
 #[derive(Default)]
@@ -112,9 +113,9 @@ impl Waste {
         self.watched = watched;
         if waste <= if is_full { 0 } else { BUDGET_SEGMENTS * segment_bytes } {
             let ripe = if small.len() >= SMALL_SEGMENTS_MAX && !is_full { small } else { Vec::new() };
-            return Choice { ripe, is_over_budget: false };
+            return Choice { ripe, excess_bytes: 0 };
         }
         ripe.sort_by_key(|candidate| candidate.needed_bytes * 1024 / candidate.disk_bytes);
-        Choice { ripe, is_over_budget: true }
+        Choice { ripe, excess_bytes: waste }
     }
 }

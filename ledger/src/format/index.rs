@@ -11,6 +11,7 @@ use roaring::RoaringBitmap;
 
 use super::codec::{Reader, put_varints};
 use super::{FileName, HEADER_BYTES, Header};
+use crate::listing::{PackedTags, TaggedRows};
 use crate::types::Place;
 use crate::{Damage, EntryId, Error, Size, Tag, Tags};
 
@@ -18,7 +19,7 @@ use crate::{Damage, EntryId, Error, Size, Tag, Tags};
 const SLACK: usize = 8;
 const ZSTD_LEVEL: i32 = 1;
 /// An open table grows in parts of this many rows.
-const PART_ROWS: usize = 512;
+const PART_ROWS: usize = 256;
 
 /// The rows of one extent, in ascending order of entry id.
 pub trait Table {
@@ -267,82 +268,70 @@ impl Table for SealedTable<'_> {
     }
 }
 
-/// A table that is still growing, in memory. Adding to one that has been cloned copies only its last part.
+/// A table that is still growing, in memory. A clone shares all but its last few rows.
 #[derive(Clone, Debug, Default)]
 pub struct OpenTable {
-    parts: Vec<Arc<Part>>,
-    rows: usize,
+    full: Vec<Arc<Part>>,
+    last: Part,
     used: u16,
 }
 
-#[derive(Clone, Debug, Default)]
-struct Part {
-    rows: Vec<OpenRow>,
-    /// The present tags of each row, packed.
-    values: Vec<u64>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct OpenRow {
-    entry: EntryId,
-    place: Place,
-    values_at: u16,
-    present: u16,
-}
+type Part = TaggedRows<(EntryId, Place)>;
 
 impl OpenTable {
-    pub fn extend<'a>(&mut self, rows: impl IntoIterator<Item = (EntryId, Place, &'a Tags)>) {
-        let mut rows = rows.into_iter().peekable();
-        while rows.peek().is_some() {
-            if self.rows.is_multiple_of(PART_ROWS) {
-                let like = |last: &Arc<Part>| Part {
-                    rows: Vec::with_capacity(PART_ROWS),
-                    values: Vec::with_capacity(last.values.len()),
-                };
-                self.parts.push(Arc::new(self.parts.last().map(like).unwrap_or_default()));
-            }
-            let part = Arc::make_mut(&mut self.parts[self.rows / PART_ROWS]);
-            for (entry, place, tags) in rows.by_ref().take(PART_ROWS - part.rows.len()) {
-                let present = tags.present();
-                part.rows.push(OpenRow { entry, place, values_at: part.values.len() as u16, present });
-                part.values.extend(Tag::each_in(present).map(|tag| tags[tag]));
-                self.used |= present;
-                self.rows += 1;
-            }
+    pub fn push(&mut self, entry: EntryId, place: Place, tags: &Tags) {
+        self.make_room(tags.present());
+        self.last.push((entry, place), tags);
+    }
+
+    #[inline]
+    pub fn push_packed(&mut self, entry: EntryId, place: Place, tags: PackedTags) {
+        self.make_room(tags.present);
+        self.last.push_packed((entry, place), tags);
+    }
+
+    #[inline]
+    fn make_room(&mut self, present: u16) {
+        self.used |= present;
+        if self.last.len() == PART_ROWS {
+            let mut next = Part::default();
+            next.reserve(PART_ROWS, self.last.value_count());
+            self.full.push(Arc::new(std::mem::replace(&mut self.last, next)));
         }
     }
 
-    fn row(&self, row: usize) -> (&OpenRow, &[u64]) {
-        let part = &self.parts[row / PART_ROWS];
-        let row = &part.rows[row % PART_ROWS];
-        (row, &part.values[row.values_at.into()..])
+    #[inline]
+    fn find(&self, row: usize) -> (&Part, usize) {
+        (self.full.get(row / PART_ROWS).map_or(&self.last, |part| part), row % PART_ROWS)
+    }
+
+    fn packed_tags(&self, row: usize) -> PackedTags<'_> {
+        let (part, index) = self.find(row);
+        part.tags(index)
     }
 }
 
 impl Table for OpenTable {
     fn len(&self) -> usize {
-        self.rows
+        self.full.len() * PART_ROWS + self.last.len()
     }
 
     fn entry(&self, row: usize) -> EntryId {
-        self.row(row).0.entry
+        let (part, index) = self.find(row);
+        part.row(index).0
     }
 
     fn place(&self, row: usize) -> Place {
-        self.row(row).0.place
+        let (part, index) = self.find(row);
+        part.row(index).1
     }
 
     fn tag(&self, row: usize, tag: Tag) -> u64 {
-        let (OpenRow { present, .. }, values) = self.row(row);
-        if present & tag.bit() == 0 { 0 } else { values[(present & (tag.bit() - 1)).count_ones() as usize] }
+        self.packed_tags(row).get(tag)
     }
 
     fn tags(&self, row: usize) -> Tags {
-        let ((row, values), mut tags) = (self.row(row), Tags::default());
-        for (tag, &value) in Tag::each_in(row.present).zip(values) {
-            tags[tag] = value;
-        }
-        tags
+        self.packed_tags(row).unpack()
     }
 
     fn tags_used(&self) -> u16 {

@@ -169,6 +169,7 @@ pub fn encode_file(header: &Header, snapshot: &[u8]) -> Vec<u8> {
 
 #[derive(Default)]
 pub struct Contents {
+    pub version: u32,
     pub header: Header,
     /// The snapshot, then every change up to the end or the first that is lost.
     pub edits: Vec<Edit>,
@@ -196,7 +197,7 @@ pub fn decode_file(file: &[u8]) -> Result<Contents, Error> {
         return Err(lost_record(0).into());
     }
     let contents = if version == 1 { decode_version_1(file, header) } else { decode_copies(file, header) };
-    if contents.edits.is_empty() { Err(lost_record(BLOCK).into()) } else { Ok(contents) }
+    if contents.edits.is_empty() { Err(lost_record(BLOCK).into()) } else { Ok(Contents { version, ..contents }) }
 }
 
 fn decode_copies(file: &[u8], header: Header) -> Contents {

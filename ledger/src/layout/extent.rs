@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 
-use crate::format::frame::Listed;
+use crate::format::frame::Spot;
 use crate::format::index::{OpenTable, Table};
 use crate::format::manifest::ExtentRecord;
+use crate::listing::{Run, TaggedRows};
 use crate::types::SegmentId;
 use crate::{EntryId, Owner, Position, Size, Tag};
 
@@ -102,13 +103,14 @@ impl Extent {
     }
 
     /// Adds the entries that follow its last in an open segment, and returns their size.
-    pub(super) fn extend(&mut self, run: &[Listed]) -> Size {
+    pub(super) fn extend(&mut self, run: &Run, rows: &TaggedRows<Spot>) -> Size {
         let Rows::Open(table) = &mut self.rows else { panic!("an entry was added to a sealed segment") };
         let (table, mut added) = (Arc::make_mut(table), Size::default());
-        table.extend(run.iter().map(|entry| (entry.position.entry, entry.place(), &entry.tags)));
-        for entry in run {
-            added += Size::of_entry(entry.length.into(), entry.tags[Tag::WEIGHT]);
-            self.last = entry.position.entry;
+        for (entry, index) in (run.first.entry..).zip(run.indexes()) {
+            let (spot, tags) = (rows.row(index), rows.tags(index));
+            table.push_packed(entry, spot.place(), tags);
+            added += Size::of_entry(spot.length.into(), tags.get(Tag::WEIGHT));
+            self.last = entry;
         }
         self.tags_used = table.tags_used();
         self.counted += added;

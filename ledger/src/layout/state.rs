@@ -8,8 +8,9 @@ use tokio::time::Instant;
 
 use super::extent::{Extent, Rows};
 use super::segment::Segment;
-use crate::format::frame::{Frame, Listed};
+use crate::format::frame::{Frame, Spot};
 use crate::format::manifest::{Edit, ExtentRecord, SegmentKind};
+use crate::listing::{Run, TaggedRows};
 use crate::types::SegmentId;
 use crate::{EntryId, LedgerId, Owner, Position, Size};
 
@@ -66,6 +67,9 @@ impl Layout {
             layout.insert_extent(record.owner, Extent::from_record(record));
         }
         layout.unrecorded = Changes::default();
+        for ledger in layout.ledgers.values_mut() {
+            ledger.extents.shrink_to_fit();
+        }
         for segment in layout.segments.values_mut() {
             segment.settled = !segment.is_open();
         }
@@ -118,39 +122,39 @@ impl Layout {
 
     /// Makes a durable frame of the open segment `id` visible.
     pub fn apply(&mut self, id: SegmentId, frame: &Frame) {
-        for run in frame.entries.chunk_by(|a, b| b.position == Position { entry: a.position.entry + 1, ..a.position }) {
-            self.add_run(id, run);
+        let mut added = Size::default();
+        for run in &frame.entries.runs {
+            added += self.add_run(id, run, &frame.entries.rows);
         }
+        self.segment_mut(id).live += added;
         for (ledger, entries) in &frame.releases {
             self.release(*ledger, entries);
         }
     }
 
-    fn add_run(&mut self, id: SegmentId, run: &[Listed]) {
-        let Listed { position: first, owner, .. } = run[0];
-        let last_extent = self.ledgers.get_mut(&first.ledger).and_then(|ledger| ledger.extents.back_mut());
-        match last_extent.filter(|extent| extent.segment == id && extent.last + 1 == first.entry) {
-            Some(extent) => {
-                let added = extent.extend(run);
-                self.segment_mut(id).live += added;
-            }
-            None => {
-                let mut extent = Extent::open(first, id);
-                extent.extend(run);
-                self.insert_extent(owner, extent);
-            }
+    /// Returns what the segment has yet to count.
+    fn add_run(&mut self, id: SegmentId, run: &Run, rows: &TaggedRows<Spot>) -> Size {
+        let last = self.ledgers.get_mut(&run.first.ledger).and_then(|ledger| ledger.extents.back_mut());
+        if let Some(extent) = last.filter(|extent| extent.segment == id && extent.last + 1 == run.first.entry) {
+            return extent.extend(run, rows);
         }
+        let mut extent = Extent::open(run.first, id);
+        extent.extend(run, rows);
+        self.insert_extent(run.owner, extent);
+        Size::default()
     }
 
     fn release(&mut self, ledger: LedgerId, entries: &RoaringBitmap) {
         let mut next = entries.min();
         while let Some(extent) = next.and_then(|entry| self.extent_from(Position { ledger, entry })) {
             let (first, last) = (extent.first, extent.last);
-            let live = extent.live_among(entries);
-            if live.len() >= extent.live_count() {
-                self.remove_extent(first);
-            } else if !live.is_empty() {
-                self.change_extent(first, |extent| extent.release(&live));
+            let part = (!entries.contains_range(first.entry..=last)).then(|| extent.live_among(entries));
+            match part.filter(|live| live.len() < extent.live_count()) {
+                None => drop(self.remove_extent(first)),
+                Some(live) if live.is_empty() => {}
+                Some(live) => {
+                    self.change_extent(first, |extent| extent.release(&live));
+                }
             }
             next = entries.range(last + 1..).next();
         }

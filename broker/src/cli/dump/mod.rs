@@ -71,7 +71,7 @@ fn describe_lone_file(path: &Path, limit: usize) -> anyhow::Result<Value> {
     let entries =
         file.entries.into_iter().take(limit).flat_map(|(position, owner, bytes)| decode(position, owner, Ok(bytes)));
     Ok(
-        json!({ "formatVersion": inspect::FORMAT_VERSION, "entries": entries.collect::<Vec<_>>(), "damage": survey::describe_damage(&file.damage) }),
+        json!({ "formatVersion": file.format_version, "entries": entries.collect::<Vec<_>>(), "damage": survey::describe_damage(&file.damage) }),
     )
 }
 

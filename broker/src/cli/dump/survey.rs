@@ -181,7 +181,8 @@ impl Survey {
                 "liveBytes": segment.live.bytes, "deadBytes": segment.disk_bytes.saturating_sub(segment.live.bytes),
             })
         });
-        let mut report = json!({ "formatVersion": inspect::FORMAT_VERSION, "segments": segments.collect::<Vec<_>>() });
+        let mut report =
+            json!({ "formatVersion": inspect::format_version(&self.store), "segments": segments.collect::<Vec<_>>() });
         if !whole {
             return Ok(report);
         }

@@ -72,6 +72,14 @@ impl Writer {
         self.ticket
     }
 
+    /// The same when no client waits for it.
+    pub fn submit_unhurried(&mut self) {
+        if !self.batch.is_empty() {
+            self.batch.set_unhurried();
+            self.submit_batch();
+        }
+    }
+
     /// As `submit`, and makes sure of a wake-up once the ticket is durable.
     pub fn submit_awaited(&mut self) -> Ticket {
         if !self.batch.is_empty() || !(self.is_awaited || self.store.is_durable(self.ticket)) {
