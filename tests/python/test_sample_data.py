@@ -1,5 +1,6 @@
 """Data that a release wrote opens whole. Every later release must pass this as it stands."""
 
+import json
 import shutil
 import subprocess
 
@@ -12,17 +13,25 @@ from sample_data import BULK_BYTES, CHUNKED, YEAR_2200_MS, keeps_bulk
 from traffic import NAMESPACE, TOPICS, exactly, numbered, numbers, place, subscribe
 
 
+@pytest.fixture(params=[1, 2], ids="format {}".format)
+def version(request):
+    return request.param
+
+
 @pytest.fixture(params=["data", "backup"])
-def opened(request, broker, tmp_path):
-    subprocess.run(["tar", "-xf", ROOT / "tests/data/format-1.tar.xz", "--no-same-owner", "-C", tmp_path], check=True)
-    assert {path.suffix for path in (tmp_path / "data").iterdir()} == {"", ".seg", ".idx", ".cold"}
+def opened(request, version, broker, tmp_path):
+    archive = ROOT / f"tests/data/format-{version}.tar.xz"
+    subprocess.run(["tar", "-xf", archive, "--no-same-owner", "-C", tmp_path], check=True)
+    kinds = {"", ".seg", ".idx", ".cold"} | ({".idx-copy"} if version > 1 else set())
+    assert {path.suffix for path in (tmp_path / "data").iterdir()} == kinds
     broker.kill()
     shutil.rmtree(broker.data_dir)
     if request.param == "data":
         (tmp_path / "data").rename(broker.data_dir)
     else:
         broker.cli("restore", tmp_path / "backup", broker.data_dir)
-    broker.cli("dump", broker.data_dir, "--verify")
+    survey = json.loads(broker.cli("dump", broker.data_dir, "--verify", "--json").stdout)
+    assert request.param == "backup" or survey["formatVersion"] == version
     broker.start()
     return broker
 
@@ -66,7 +75,10 @@ def check_table(client):
     assert place(producer.send(b"new")) > place(latest[-1].message_id())
 
 
-def test_the_first_format_opens_whole(opened):
+@pytest.mark.parametrize("is_started_twice", [False, True], ids=["first start", "second start"])
+def test_each_format_opens_whole(opened, is_started_twice):
+    if is_started_twice:
+        opened.crash()
     client = opened.client()
     check_catalogue(opened, client)
     check_backlogs(client)
