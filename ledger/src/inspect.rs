@@ -115,7 +115,7 @@ pub fn read_lone_file(path: &Path) -> Result<LoneFile, Error> {
     let (version, header) = Header::decode_with_version(file, &header)?;
     lone.format_version = version;
     match file {
-        FileName::IndexCopy(_) => drop(index::decode_copy(file, header.salt, &bytes)?),
+        FileName::IndexCopy(_) | FileName::NewIndexCopy => drop(index::decode_copy(file, header.salt, &bytes)?),
         FileName::Index(_) => drop(Index::verify(file, header.salt, bytes)?),
         FileName::Log(_) => {
             for frame in frame::all_frames(&bytes, header.salt) {

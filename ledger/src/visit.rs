@@ -74,7 +74,7 @@ impl Shared {
                 Rows::Sealed(offset) => *offset,
             };
             let loaded = self.indexes.get(segment.record);
-            let is_sound = loaded.as_ref().is_ok_and(|loaded| loaded.damage.is_none());
+            let is_sound = loaded.as_ref().is_ok_and(|it| it.damage.is_none() && matches!(it.tables, Tables::Index(_)));
             if !is_sound && self.find_extent(from).is_none_or(|(now, _)| now.segment != extent.segment) {
                 // It moved or died meanwhile, and its index went with it.
                 self.indexes.forget(extent.segment);
@@ -133,7 +133,10 @@ impl Shared {
                 live.remove_range(..from.entry);
                 (visit.extent.last, visitor(visit, live))
             };
-            let (last, result) = self.visit(from, &needs_table, visit)?;
+            let needs_table = |extent: &Extent| {
+                needs_table(extent) || entries.range(extent.first.entry..).next().is_some_and(|it| it < from.entry)
+            };
+            let (last, result) = self.visit(from, needs_table, visit)?;
             next = entries.range(last + 1..).next();
             Some(result)
         })
@@ -145,10 +148,11 @@ impl Shared {
         loop {
             let Some(first) = self.layout.read().next_unmeasured(from) else { return };
             let measure = |visit: Visit| Some((visit.measure(visit.extent.unmeasured()?), visit.extent.clone()));
-            if let Some(Some((size, extent))) = self.visit(first, |extent| extent.unmeasured().is_some(), measure) {
-                self.layout.write().note_measured(&extent, size);
+            let measured = self.visit(first, |extent| extent.unmeasured().is_some(), measure).flatten();
+            // If it was moved or measured meanwhile, it is looked at again.
+            if measured.is_none_or(|(size, extent)| self.layout.write().note_measured(&extent, size)) {
+                from = Position { entry: first.entry + 1, ..first };
             }
-            from = Position { entry: first.entry + 1, ..first };
         }
     }
 }

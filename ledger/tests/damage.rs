@@ -270,3 +270,50 @@ fn a_manifest_that_its_second_copies_mend_is_reported_and_replaced() {
         assert_eq!(contents(&store).await, workload.confirmed);
     });
 }
+
+#[test]
+fn an_index_that_is_found_damaged_while_holes_are_planned_keeps_its_segment_whole() {
+    simulate(async {
+        let disk = FakeDisk::new(1);
+        let store = open_with(&disk, Access::Write, 256 << 10).await.unwrap();
+        let (mut log, mut positions) = (Log::new(&store, Owner::default(), Rollover::default()), Vec::new());
+        while positions.len() < 1600 {
+            positions.extend(append_noise(&store, &mut log, 200, 1020).await);
+        }
+        // Releases are measured, and so the indexes are read, well before anything is punched.
+        release(&store, positions.iter().filter(|position| position.entry % 200 < 80)).await;
+        let kept = contents(&store).await;
+        store.close().await.unwrap();
+        let disk = disk.reboot();
+        for file in disk.files().iter().filter(|file| file.name.ends_with(".idx")) {
+            disk.damage(&file.name, Vec::clear).unwrap();
+        }
+        let store = open(&disk).await.unwrap();
+        rest(10).await;
+        assert!(contents(&store).await == kept);
+        store.close().await.unwrap();
+        assert!(contents(&open(&disk.reboot()).await.unwrap()).await == kept);
+    });
+}
+
+#[test]
+fn a_last_record_that_a_start_finds_once_is_there_twice_before_the_next() {
+    simulate(async {
+        let (disk, mut workload) = (FakeDisk::new(8), Workload::new(8));
+        let store = open_with(&disk, Access::Write, 2 << 20).await.unwrap();
+        workload.run(&store, 20).await.unwrap();
+        rest(1).await;
+        let disk = disk.reboot();
+        let last = bytes_of(&disk, "MANIFEST").chunks(BLOCK).rposition(|block| block.starts_with(b"EBMR")).unwrap();
+        let zero = |disk: &FakeDisk, block: usize| {
+            disk.damage("MANIFEST", |bytes| bytes[block * BLOCK..][..BLOCK].fill(0)).unwrap();
+        };
+        zero(&disk, last);
+        // So that the start adds to this file and does not replace it.
+        disk.keep_full(true);
+        open_with(&disk, Access::Write, 2 << 20).await.unwrap().close().await.unwrap();
+        assert!(bytes_of(&disk, "MANIFEST")[(last + 1) * BLOCK..].starts_with(b"EBMR"));
+        zero(&disk, last - 1);
+        assert_eq!(contents(&open_with(&disk, Access::Write, 2 << 20).await.unwrap()).await, workload.confirmed);
+    });
+}

@@ -41,13 +41,18 @@ pub(super) async fn write(
     let (file, Some(copy)) = (FileName::IndexCopy(segment.id()), files.compute(encode).await?) else {
         return Ok(false);
     };
-    let bytes = match files.put(file, copy).await {
-        Err(error) if error.is_disk_full() => None,
-        written => Some(written?),
+    // A start takes any file of that name for a whole copy.
+    let write = async {
+        let bytes = files.put(FileName::NewIndexCopy, copy).await?;
+        files.rename(FileName::NewIndexCopy, file).await.map(|()| bytes)
     };
-    match bytes.filter(|_| shared.layout.segment(segment.id()).is_some()) {
-        Some(bytes) => shared.layout.write().resize_segment(segment.id(), |segment| segment.index_copy_bytes = bytes),
-        None => return files.remove(file).await.map(|()| false),
+    let bytes = match write.await {
+        Err(error) if error.is_disk_full() => return files.remove(FileName::NewIndexCopy).await.map(|()| false),
+        written => written?,
+    };
+    if shared.layout.segment(segment.id()).is_none() {
+        return files.remove(file).await.map(|()| false);
     }
+    shared.layout.write().resize_segment(segment.id(), |segment| segment.index_copy_bytes = bytes);
     files.sync_directory().await.map(|()| true)
 }

@@ -53,6 +53,9 @@ pub(super) async fn account_for(
     for (file, info) in leftovers.into_iter().filter(|&(file, _)| !is_listed(file)) {
         space.adopt(file, info);
     }
+    if listing.contains_key(&FileName::NewIndexCopy) && shared.options.access != Access::Read {
+        files.remove(FileName::NewIndexCopy).await?;
+    }
     if shared.options.access == Access::Salvage {
         // Or a leftover that outlives this run would look newer than the manifest again.
         headers.set_manifest_sequence(headers.manifest_sequence() + SALVAGE_ID_GAP);

@@ -16,11 +16,11 @@ use crate::shared::Shared;
 
 /// A file that edits can be added to.
 #[derive(Clone, Copy)]
-pub(super) struct OpenManifest {
-    pub salt: u64,
-    pub end: u64,
+struct OpenManifest {
+    salt: u64,
+    end: u64,
     /// It is replaced once it has grown to this, if the disk has room for that.
-    pub replace_at: u64,
+    replace_at: u64,
 }
 
 pub(super) struct Manifest {
@@ -33,14 +33,26 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
-    pub fn new(shared: &Arc<Shared>, files: &Rc<Files>, headers: &Rc<Headers>, space: &Rc<Space>) -> Manifest {
+    pub fn new(
+        shared: &Arc<Shared>,
+        files: &Rc<Files>,
+        headers: &Rc<Headers>,
+        space: &Rc<Space>,
+        disk_bytes: u64,
+    ) -> Manifest {
         let (shared, files, headers, space) = (shared.clone(), files.clone(), headers.clone(), space.clone());
-        Manifest { shared, files, headers, space, open: None, disk_bytes: 0 }
+        Manifest { shared, files, headers, space, open: None, disk_bytes }
     }
 
-    /// Goes on from the file that a start has found.
-    pub fn adopt(&mut self, open: Option<OpenManifest>, disk_bytes: u64) {
-        (self.open, self.disk_bytes) = (open, disk_bytes);
+    /// Goes on from the file that a start has found, once all that the start relies on is there twice.
+    pub async fn adopt(&mut self, salt: u64, end: u64, owed: &[u8]) -> Result<(), Error> {
+        self.files.sync(FileName::Manifest).await?;
+        match self.files.write(FileName::Manifest, end, owed).await {
+            Ok(()) => self.open = Some(OpenManifest { salt, end: end + owed.len() as u64, replace_at: 0 }),
+            Err(error) if error.is_disk_full() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     pub fn disk_bytes(&self) -> u64 {

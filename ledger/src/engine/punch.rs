@@ -11,8 +11,8 @@ use super::headers::Headers;
 use super::index_copy;
 use super::waste::Candidate;
 use crate::Error;
-use crate::format::BLOCK;
 use crate::format::manifest::SegmentKind;
+use crate::format::{BLOCK, FileName};
 use crate::layout::Segment;
 use crate::shared::Shared;
 use crate::types::SegmentId;
@@ -67,6 +67,10 @@ impl Puncher {
         let holes = self.files.compute(move || dead_stretches(&shared, id)).await?;
         let left = length - holes.iter().map(|hole| hole.end - hole.start).sum::<u64>();
         let Some(segment) = self.punchable(id) else { return Ok(false) };
+        if segment.index_copy_bytes == 0 && !segment.is_dead() && self.shared.is_damaged(FileName::Index(id)) {
+            // Its frames are the last place that has its rows.
+            return Ok(false);
+        }
         let suffices = !candidate.with_disk_bytes(left + segment.index_bytes).is_wasteful();
         if left + length / HOLES_MAX > segment.data_bytes || !(suffices || is_full) {
             return Ok(false);

@@ -110,8 +110,10 @@ impl Reclaimer {
     /// Does the most urgent thing that there is to do.
     async fn round(&mut self, all: &[Segment], now: Instant) -> Result<Round, Error> {
         let (segment_bytes, is_full) = (self.shared.options.segment_bytes, self.shared.full.load(Relaxed));
+        // A dead segment is about to become a spare, which it cannot with holes in it.
+        let takes_dead = self.space.is_exhausted();
         let is_workable =
-            |it: &&Segment| it.settled && (is_full || !it.is_dead()) && !self.stuck.contains_key(&it.id());
+            |it: &&Segment| it.settled && (takes_dead || !it.is_dead()) && !self.stuck.contains_key(&it.id());
         let segments: Vec<&Segment> = all.iter().filter(is_workable).collect();
         if !is_full {
             if let Some(segment) = segments.iter().find(|segment| self.lacks_sound_index(segment)) {

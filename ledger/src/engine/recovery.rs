@@ -16,7 +16,7 @@ use super::files::{Files, read_prefix};
 use super::handover::{FilledSegment, Handover, OpenSegment};
 use super::headers::Headers;
 use super::leftovers::{Listing, account_for, meet_loss};
-use super::manifest::{Manifest, OpenManifest};
+use super::manifest::Manifest;
 use super::pace::Pace;
 use super::space::{FULL_BELOW_SEGMENTS, Space};
 use super::tail::TailScan;
@@ -45,7 +45,7 @@ pub(super) async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<
     let listing = disk.list().await.map_err(|cause| Error::io("list its files", cause))?;
     let listing: Listing = listing.into_iter().filter_map(|file| Some((FileName::parse(&file.name)?, file))).collect();
 
-    let Contents { version, header, edits, end, loss, mended } =
+    let Contents { version, header, edits, end, owed, loss, mended } =
         read_manifest(&*disk, &listing, &options, random.u64(..)).await?;
     let counters = edits.last().map(|edit| edit.counters).unwrap_or_default();
     let manifest_sequence = header.manifest_sequence + edits.len() as u64 - 1;
@@ -75,13 +75,11 @@ pub(super) async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<
     let (tail, open) = replay_open_segments(&shared, &files, &listing, counters.first_open_frame).await?;
     report_missing_files(&shared, &listing);
 
-    let mut manifest = Manifest::new(&shared, &files, &headers, &space);
-    let goes_on =
-        end.filter(|_| access == Access::Write).map(|end| OpenManifest { salt: header.salt, end, replace_at: 0 });
-    if goes_on.is_some() {
-        files.sync(FileName::Manifest).await?;
+    let manifest_bytes = listing.get(&FileName::Manifest).map_or(0, |file| file.allocated);
+    let mut manifest = Manifest::new(&shared, &files, &headers, &space, manifest_bytes);
+    if let Some(end) = end.filter(|_| access == Access::Write) {
+        manifest.adopt(header.salt, end, &owed).await?;
     }
-    manifest.adopt(goes_on, listing.get(&FileName::Manifest).map_or(0, |file| file.allocated));
     let is_full = shared.meters.free_bytes.load(Relaxed) < FULL_BELOW_SEGMENTS * header.segment_bytes;
     if is_full && access == Access::Write {
         resume_log(&files, &handover, &tail, open).await?;

@@ -79,13 +79,14 @@ pub(super) struct Space {
     /// The space of the file that is being unlinked.
     leaving_bytes: Cell<u64>,
     has_reserve: Cell<bool>,
+    is_exhausted: Cell<bool>,
     freeing_due: Notify,
 }
 
 impl Space {
     pub fn new(shared: Arc<Shared>, files: Rc<Files>) -> Space {
-        let (spares, trash, leaving_bytes, has_reserve, freeing_due) = Default::default();
-        Space { shared, files, spares, trash, leaving_bytes, has_reserve, freeing_due }
+        let (spares, trash, leaving_bytes, has_reserve, is_exhausted, freeing_due) = Default::default();
+        Space { shared, files, spares, trash, leaving_bytes, has_reserve, is_exhausted, freeing_due }
     }
 
     fn segment_bytes(&self) -> u64 {
@@ -182,17 +183,36 @@ impl Space {
         }
     }
 
-    /// For a write that frees space and finds none: unlinks something, unless there is nothing left.
+    /// For a move that finds no space: unlinks something, unless only spares are left. The log can go on in
+    /// those, and another program could take their space.
     pub async fn give_up_some(&self) -> Result<bool, Error> {
         let trashed = self.trash.borrow_mut().pop_front().map(|(file, _)| file);
         let reserve = || self.has_reserve.take().then_some(FileName::Reserve);
-        let Some(file) = trashed.or_else(reserve).or_else(|| self.take_spare()) else { return Ok(false) };
+        let Some(file) = trashed.or_else(reserve) else { return Ok(false) };
         self.files.remove(file).await.map(|()| true)
+    }
+
+    /// For the manifest, without which nothing goes on: unlinks something, unless there is nothing left.
+    pub async fn give_up_anything(&self) -> Result<bool, Error> {
+        if self.give_up_some().await? {
+            return Ok(true);
+        }
+        let spare = self.take_spare();
+        self.is_exhausted.set(spare.is_none());
+        let Some(spare) = spare else { return Ok(false) };
+        self.files.remove(spare).await.map(|()| true)
+    }
+
+    /// Whether the manifest waits for space that only a hole in a segment can give.
+    pub fn is_exhausted(&self) -> bool {
+        self.is_exhausted.get()
     }
 
     /// Decides whether the store is full, and which spares it can do without.
     pub async fn watch(&self, manifest_bytes: u64) -> Result<(), Error> {
         let (free, segment_bytes, meters) = (self.files.free_bytes().await?, self.segment_bytes(), &self.shared.meters);
+        // The manifest has been written, or its writer would not be here.
+        self.is_exhausted.set(false);
         let mut spares = self.spares.borrow_mut();
         spares.count_unused();
         if spares.surplus() > 0 {

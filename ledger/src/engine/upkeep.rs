@@ -123,7 +123,7 @@ impl Upkeep {
                 return Err(error);
             }
             self.shared.full.store(true, Relaxed);
-            if !self.space.give_up_some().await? {
+            if !self.space.give_up_anything().await? {
                 if when_full == WhenFull::Fail {
                     return Err(error);
                 }

@@ -144,8 +144,9 @@ pub fn decode_copy(file: FileName, salt: u64, bytes: &[u8]) -> Result<Index, Err
     let unpack = || {
         let (mut decoder, mut index) =
             (zstd::Decoder::with_buffer(&bytes[HEADER_BYTES..]).ok()?.single_frame(), Vec::new());
-        // A table's offset has 32 bits.
-        std::io::copy(&mut std::io::Read::take(&mut decoder, u32::MAX.into()), &mut index).ok()?;
+        // No index comes near this, and a table's offset has 32 bits.
+        let bytes_max = header.segment_bytes.saturating_mul(64).min(u32::MAX.into());
+        std::io::copy(&mut std::io::Read::take(&mut decoder, bytes_max), &mut index).ok()?;
         Index::verify(FileName::Index(header.segment), salt, index.into()).ok()
     };
     unpack().ok_or_else(|| Damage::new(file, HEADER_BYTES as u64, "the copy fails its checksum").into())

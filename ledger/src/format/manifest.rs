@@ -175,6 +175,8 @@ pub struct Contents {
     pub edits: Vec<Edit>,
     /// Where the next record goes, if this release may add one.
     pub end: Option<u64>,
+    /// The second copy of the last record, if that is missing. It goes at `end`, before any other.
+    pub owed: Vec<u8>,
     /// Damage that has cost edits.
     pub loss: Option<Damage>,
     /// Damage that a second copy has made up for.
@@ -203,16 +205,19 @@ pub fn decode_file(file: &[u8]) -> Result<Contents, Error> {
 fn decode_copies(file: &[u8], header: Header) -> Contents {
     let mut contents = Contents { header, ..Contents::default() };
     // `end` is where the last readable thing ends.
-    let (mut offset, mut end) = (0, 0);
+    let (mut offset, mut end, mut lone) = (0, 0, None);
     while offset < file.len() {
         let next = if let Some((body, next)) = decode_record(file, header.salt, offset) {
             let expected = header.manifest_sequence + contents.edits.len() as u64;
             match body.split_first_chunk().map(|(sequence, edit)| (u64::from_le_bytes(*sequence), edit)) {
-                Some((sequence, _)) if sequence < expected => {}
-                found => match found.filter(|it| it.0 == expected).and_then(|it| Edit::decode(it.1, VERSION)) {
-                    Some(edit) => contents.edits.push(edit),
-                    None => return Contents { loss: Some(lost_record(end)), ..contents },
-                },
+                Some((sequence, _)) if sequence < expected => lone = None,
+                found => {
+                    lone = found.filter(|it| it.0 == expected);
+                    let Some(edit) = lone.and_then(|it| Edit::decode(it.1, VERSION)) else {
+                        return Contents { loss: Some(lost_record(end)), ..contents };
+                    };
+                    contents.edits.push(edit);
+                }
             }
             next
         } else if Header::decode(FileName::Manifest, &file[offset..]).is_ok_and(|found| found == header) {
@@ -227,7 +232,8 @@ fn decode_copies(file: &[u8], header: Header) -> Contents {
         }
         (offset, end) = (next, next);
     }
-    Contents { end: Some(end as u64), ..contents }
+    let owed = lone.map_or(Vec::new(), |(sequence, edit)| encode_record(header.salt, end as u64, sequence, edit));
+    Contents { end: Some(end as u64), owed, ..contents }
 }
 
 /// Each edit is there once, and an empty record after it says that it was complete.

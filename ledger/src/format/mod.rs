@@ -25,6 +25,7 @@ pub enum FileName {
     Lock,
     Manifest,
     NewManifest,
+    NewIndexCopy,
     Reserve,
     /// Not in a data directory.
     Backup,
@@ -39,7 +40,7 @@ impl FileName {
     pub fn parse(name: &str) -> Option<FileName> {
         let id = name.split('.').next().and_then(|id| id.parse().ok()).filter(|&id| id < 1 << 62).unwrap_or(0);
         use FileName::*;
-        [Lock, Manifest, NewManifest, Reserve, Log(id), Cold(id), Index(id), IndexCopy(id)]
+        [Lock, Manifest, NewManifest, NewIndexCopy, Reserve, Log(id), Cold(id), Index(id), IndexCopy(id)]
             .into_iter()
             .find(|file| file.to_string() == name)
     }
@@ -68,7 +69,7 @@ impl FileName {
             FileName::Log(_) => b"EBBLSEGM",
             FileName::Cold(_) => b"EBBLCOLD",
             FileName::Index(_) => b"EBBLINDX",
-            FileName::IndexCopy(_) => b"EBBLICPY",
+            FileName::IndexCopy(_) | FileName::NewIndexCopy => b"EBBLICPY",
         }
     }
 }
@@ -79,6 +80,7 @@ impl fmt::Display for FileName {
             FileName::Lock => f.write_str("LOCK"),
             FileName::Manifest => f.write_str("MANIFEST"),
             FileName::NewManifest => f.write_str("MANIFEST.new"),
+            FileName::NewIndexCopy => f.write_str("INDEX-COPY.new"),
             FileName::Reserve => f.write_str("RESERVE"),
             FileName::Backup => f.write_str("the backup"),
             FileName::Log(id) => write!(f, "{id:010}.seg"),

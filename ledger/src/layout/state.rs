@@ -212,13 +212,15 @@ impl Layout {
         Some(result)
     }
 
-    /// Takes off an extent the `size` of what was unmeasured when it was `seen`.
-    pub fn note_measured(&mut self, seen: &Extent, size: Size) {
-        let Some(entries) = seen.unmeasured() else { return };
+    /// Takes off an extent the `size` of what was unmeasured when it was `seen`, unless it has changed since.
+    pub fn note_measured(&mut self, seen: &Extent, size: Size) -> bool {
+        let Some(entries) = seen.unmeasured() else { return true };
         let note = |extent: &mut Extent| extent.segment == seen.segment && extent.note_measured(entries, size);
-        if self.change_extent(seen.first, note) == Some(true) {
+        let is_noted = self.change_extent(seen.first, note) == Some(true);
+        if is_noted {
             self.segment_mut(seen.segment).live -= size;
         }
+        is_noted
     }
 
     /// Has an extent of a sealed segment use its table in the index.
