@@ -141,7 +141,7 @@ pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
         }
 
         let limit =
-            figure(&fio(dir, LONE_APPEND, best, args.seconds)?[0]["write"]["clat_ns"]["percentile"]["50.000000"])?
+            figure(&fio(dir, LONE_APPEND, best, args.seconds)?[0]["write"]["lat_ns"]["percentile"]["50.000000"])?
                 / 1000.0;
         note("loneAppendMedianUs", store::append(&store, &load(1, 1)).await?.latency.microseconds(50.0) as f64, limit);
 

@@ -63,6 +63,8 @@ pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
         "brokerCpuUsPerMessage": (cpu * 1e6 / round.entries as f64).round(),
     });
     if !args.only_latency {
+        // Nobody would answer their pings.
+        drop(consumers);
         results["blocksPerLoneSend"] = rounded(blocks_per_lone_send(&broker).await?).into();
     }
     Ok(results)
