@@ -20,6 +20,15 @@ groups:
         expr: ebbline_damaged_files > 0
         labels: { severity: critical }
         annotations: { summary: "Stored data has failed its checksum. `ebbline dump --verify` names it." }
+      - alert: EbblineBucketFailing
+        expr: ebbline_bucket_failing == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "Requests to the bucket fail. `ebbline why` gives the reason." }
+      - alert: EbblineUploadsBehind
+        expr: min_over_time(ebbline_unuploaded_bytes[5m]) > 256 * 1024 * 1024
+        labels: { severity: warning }
+        annotations: { summary: "Losing the disk now would cost more than 256 MiB." }
       - alert: EbblineSlowCommits
         expr: histogram_quantile(0.99, rate(ebbline_commit_latency_seconds_bucket[5m])) > 0.1
         for: 10m

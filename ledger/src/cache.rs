@@ -41,6 +41,14 @@ impl TailCache {
         }
     }
 
+    /// The frames that make up these bytes, if all of them are here.
+    pub fn frames(&self, segment: SegmentId, bytes: &Range<u64>) -> Option<Vec<Bytes>> {
+        let place_of = |offset| self.frames.partition_point(|frame| frame.start < (segment, offset));
+        let frames: Vec<_> =
+            self.frames.range(place_of(bytes.start)..place_of(bytes.end)).map(|it| it.bytes.clone()).collect();
+        (frames.iter().map(|frame| frame.len() as u64).sum::<u64>() == bytes.end - bytes.start).then_some(frames)
+    }
+
     /// Looks up payloads, fastest if each lies near the one before.
     pub fn reader(&self) -> impl FnMut(SegmentId, Place) -> Option<Bytes> {
         let mut index = self.frames.len().saturating_sub(1);

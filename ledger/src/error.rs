@@ -8,7 +8,7 @@ use std::sync::Arc;
 #[error("{file} at offset {offset}: {what}")]
 #[non_exhaustive]
 pub struct Damage {
-    /// The file's name within the data directory.
+    /// The file's name within the data directory, or the object's within the bucket's prefix.
     pub file: String,
     /// Where in the file.
     pub offset: u64,
@@ -17,6 +17,20 @@ pub struct Damage {
 }
 
 impl Damage {
+    const MISSING: &str = "the file is missing";
+
+    pub(crate) fn missing(file: impl ToString) -> Damage {
+        Damage::new(file, 0, Damage::MISSING)
+    }
+
+    pub(crate) fn missing_object(object: impl ToString) -> Damage {
+        Damage::new(object, 0, "the object is missing")
+    }
+
+    pub(crate) fn is_missing_file(&self) -> bool {
+        self.what == Damage::MISSING
+    }
+
     /// For a caller that finds damage in what it has stored.
     pub fn new(file: impl ToString, offset: u64, what: impl Into<String>) -> Damage {
         Damage { file: file.to_string(), offset, what: what.into() }
@@ -67,6 +81,22 @@ pub enum Error {
         /// The most that one batch may take.
         limit: usize,
     },
+    /// The bucket failed or refused, or does not go with this directory.
+    #[error("{0}")]
+    Bucket(String),
+    /// The directory has only a part of its store, and opens only together with its bucket.
+    #[error("its data is kept in the bucket {url}")]
+    #[non_exhaustive]
+    NeedsBucket {
+        /// Where that was when it was last opened.
+        url: String,
+    },
+    /// Opening the bucket could lose confirmed entries, which only [`Bucket::take_over`](crate::Bucket) allows.
+    #[error("{0}")]
+    NeedsTakeOver(String),
+    /// A later writer has opened the bucket, so this one can confirm nothing more.
+    #[error("another writer has taken over the bucket")]
+    Fenced,
     /// The store was closed, or is open for reading only.
     #[error("the store is closed to writes")]
     Closed,

@@ -2,12 +2,14 @@
 //! find by itself, so that the parsers behind them are reached.
 
 use crate::Tag;
+use crate::format::bucket::{self, LogHeader, ObjectName};
+use crate::format::checkpoint::Checkpoint;
 use crate::format::index::{self, Index, Table};
 use crate::format::manifest::{self, Edit};
 use crate::format::{FileName, Header, cold, frame};
 use crate::layout::Layout;
 
-/// Parses `bytes` as a frame's table of contents, an index, a manifest record and a cold block.
+/// Parses `bytes` as a frame's table of contents, an index, a manifest record a cold block and the bucket's objects.
 pub fn parse_stored(bytes: &[u8]) {
     let (entry_bytes, contents) = bytes.split_first().unwrap_or((&0, &[]));
     let segment = frame::around(contents, usize::from(*entry_bytes));
@@ -36,5 +38,9 @@ pub fn parse_stored(bytes: &[u8]) {
         0,
         &[&Header::default().encode(FileName::IndexCopy(0)), bytes].concat(),
     );
+    let name = ObjectName::Claim { epoch: 0 };
+    _ = Checkpoint::decode(name, &bucket::wrap(b"EBBLCHKP", &[0, 1 << 20, 0, 1], bytes));
+    _ = LogHeader::decode(0, 0, &bucket::wrap(b"EBBLLOGO", &[0, 0], bytes));
+    _ = std::str::from_utf8(bytes).map(ObjectName::parse);
     _ = (manifest::decode_file(bytes), cold::unpack(bytes));
 }

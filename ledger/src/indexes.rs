@@ -2,8 +2,9 @@
 //!
 //! No index is the only place that has its rows. A log segment's frames say all that its index does,
 //! and a segment that has no frames, or has had holes punched in them, has a second copy of it.
+//! Whichever of these files the directory lacks is downloaded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use crate::disk::{Mapper, guarded};
 use crate::format::index::{self, Index, OpenTable};
 use crate::format::manifest::{SegmentKind, SegmentRecord};
 use crate::format::{FileName, frame};
+use crate::remote::Remote;
 use crate::types::SegmentId;
 use crate::{Damage, Error, LedgerId};
 
@@ -37,17 +39,47 @@ pub(crate) struct Loaded {
 
 pub(crate) struct Indexes {
     pub mapper: Mapper,
+    remote: Option<Arc<Remote>>,
     loaded: Mutex<LruCache<SegmentId, Arc<Loaded>>>,
+    /// The segments whose index is in the heap, oldest first, with its size.
+    downloaded: Mutex<VecDeque<(SegmentId, usize)>>,
 }
 
 impl Indexes {
-    pub fn new(mapper: Mapper) -> Indexes {
-        Indexes { mapper, loaded: Mutex::new(LruCache::new(MAPPINGS_MAX)) }
+    pub fn new(mapper: Mapper, remote: Option<Arc<Remote>>) -> Indexes {
+        Indexes { mapper, remote, loaded: Mutex::new(LruCache::new(MAPPINGS_MAX)), downloaded: Mutex::default() }
+    }
+
+    /// `None` if the bucket never had it.
+    fn download(&self, file: FileName) -> Result<Option<Bytes>, Error> {
+        self.remote.as_ref().map_or(Ok(None), |remote| remote.download_blocking(file))
     }
 
     fn contents(&self, file: FileName) -> Result<Bytes, Error> {
+        match self.local_file(file) {
+            Err(Error::Damaged(missing)) => self.download(file)?.ok_or(missing.into()),
+            contents => contents,
+        }
+    }
+
+    /// Downloaded indexes together take at most half as much memory as other downloads.
+    fn make_room_for(&self, id: SegmentId, bytes: usize) {
+        let (mut downloaded, bytes_max) =
+            (self.downloaded.lock(), self.remote.as_ref().map_or(0, |it| it.bucket.buffer_bytes / 2));
+        downloaded.retain(|&(other, _)| other != id);
+        let mut total = downloaded.iter().map(|(_, bytes)| bytes).sum::<usize>() + bytes;
+        while total > bytes_max
+            && let Some((oldest, bytes)) = downloaded.pop_front()
+        {
+            total -= bytes;
+            self.forget(oldest);
+        }
+        downloaded.push_back((id, bytes));
+    }
+
+    pub fn local_file(&self, file: FileName) -> Result<Bytes, Error> {
         (self.mapper)(&file.to_string()).map_err(|cause| match cause.kind() {
-            io::ErrorKind::NotFound => Damage::new(file, 0, "the file is missing").into(),
+            io::ErrorKind::NotFound => Damage::missing(file).into(),
             _ => Error::io(format!("map {file}"), cause),
         })
     }
@@ -68,9 +100,21 @@ impl Indexes {
         }
         let file = FileName::Index(segment.id);
         let verify = |bytes: Bytes| guarded(&bytes, || Index::verify(file, segment.salt, bytes.clone()));
-        let damage = match self.contents(file).and_then(verify) {
-            Err(Error::Damaged(damage)) => Some(damage),
+        let local = match self.local_file(file).and_then(verify) {
+            Err(Error::Damaged(damage)) => damage,
             index => return Ok(Loaded { tables: Tables::Index(index?), damage: None }),
+        };
+        let damage = match self.download(file).and_then(|bytes| bytes.map(verify).transpose()) {
+            Ok(Some(index)) => {
+                self.make_room_for(segment.id, index.bytes().len());
+                return Ok(Loaded {
+                    tables: Tables::Index(index),
+                    damage: Some(local).filter(|it| !it.is_missing_file()),
+                });
+            }
+            Ok(None) => Some(local),
+            Err(Error::Damaged(damage)) => Some(Damage { what: format!("in the bucket, {}", damage.what), ..damage }),
+            Err(error) => return Err(error),
         };
         let tables = match self.read_copy(segment) {
             Err(Error::Damaged(_)) => self.read_frames(segment)?,

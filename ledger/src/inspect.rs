@@ -5,10 +5,12 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use crate::format::bucket::Marker;
 use crate::format::index::{self, Index};
 use crate::format::manifest::{self, SegmentKind};
 use crate::format::{ENTRY_CHECKSUM_BYTES, FileName, HEADER_BYTES, Header, entry_is_intact, frame};
 use crate::layout::Segment;
+use crate::visit::Reach;
 use crate::{Damage, Error, Owner, Position, ReadError, Size, Store};
 
 /// The format version that this release writes.
@@ -17,6 +19,11 @@ pub const FORMAT_VERSION: u32 = crate::format::VERSION;
 /// The format version of a store's manifest. Opening a store for writing raises it to [`FORMAT_VERSION`].
 pub fn format_version(store: &Store) -> u32 {
     store.shared().format_version
+}
+
+/// Whether the store is a directory that was opened without its bucket, and so may lack segments.
+pub fn is_partial(store: &Store) -> bool {
+    store.shared().is_partial
 }
 
 /// One segment and its index.
@@ -29,6 +36,10 @@ pub struct SegmentInfo {
     pub state: &'static str,
     /// The space that it takes with its index.
     pub disk_bytes: u64,
+    /// Whether its file is in the data directory. With a bucket it need not be.
+    pub is_local: bool,
+    /// What its objects take in the bucket.
+    pub bucket_bytes: u64,
     /// Its entries that are not released.
     pub live: Size,
     /// The first and the last position of each ledger's part in it.
@@ -37,8 +48,8 @@ pub struct SegmentInfo {
 
 /// Lists the segments in the order in which they were begun.
 pub fn segments(store: &Store) -> Vec<SegmentInfo> {
-    let layout = &store.shared().layout;
-    store.shared().measure_releases();
+    let (layout, remote) = (&store.shared().layout, store.shared().remote.as_ref());
+    store.shared().measure_releases(Reach::Bucket);
     let describe = |segment: Segment| SegmentInfo {
         file: segment.file().to_string(),
         state: match segment.record.kind {
@@ -47,6 +58,8 @@ pub fn segments(store: &Store) -> Vec<SegmentInfo> {
             SegmentKind::Cold => "cold",
         },
         disk_bytes: segment.disk_bytes(),
+        is_local: segment.is_local(),
+        bucket_bytes: remote.and_then(|it| it.holdings.read().objects(segment.id()).map(|it| it.bytes())).unwrap_or(0),
         live: segment.live,
         extents: layout.extents_in(segment.id()).iter().map(|extent| (extent.first, extent.last_position())).collect(),
     };
@@ -57,6 +70,9 @@ pub fn segments(store: &Store) -> Vec<SegmentInfo> {
 /// is added to [`Store::damage`].
 pub async fn verify(store: &Store, segment: &SegmentInfo) -> Result<Vec<(Position, Damage)>, Error> {
     let (shared, id) = (store.shared(), FileName::parse(&segment.file).and_then(FileName::segment));
+    if shared.is_partial && !segment.is_local {
+        return Ok(Vec::new());
+    }
     if let Some(segment) =
         id.and_then(|id| shared.layout.segment(id)).filter(|it| it.index_copy_bytes > 0 && !it.is_dead())
         && let Err(Error::Damaged(damage)) = shared.indexes.read_copy(segment.record)
@@ -81,6 +97,9 @@ pub async fn verify(store: &Store, segment: &SegmentInfo) -> Result<Vec<(Positio
 /// Checks the header of one file in a data directory. `Ok(false)` if its name is not a store's.
 pub fn check_header(path: &Path) -> Result<bool, Error> {
     let Some(file) = path.file_name().and_then(|name| FileName::parse(name.to_str()?)) else { return Ok(false) };
+    if let FileName::Marker | FileName::NewMarker = file {
+        return read_lone_file(path).map(|_| true);
+    }
     Header::decode(file, &read_start(path, HEADER_BYTES as u64)?).map(|_| true)
 }
 
@@ -111,6 +130,9 @@ pub fn read_lone_file(path: &Path) -> Result<LoneFile, Error> {
         lone.format_version = contents.version;
         lone.damage.extend(contents.loss.or(contents.mended));
         return Ok(lone);
+    }
+    if let FileName::Marker | FileName::NewMarker = file {
+        return Marker::decode(&bytes).map(|_| LoneFile { format_version: FORMAT_VERSION, ..lone });
     }
     let (version, header) = Header::decode_with_version(file, &header)?;
     lone.format_version = version;

@@ -28,6 +28,8 @@
 //! # }
 //! ```
 //!
+//! [`Store::open_with_bucket`] keeps the store in an object store too, so that it outlives its disk and outgrows it.
+//!
 //! Items that are hidden from this documentation exist for tests, and may change in any release.
 #![warn(missing_docs)]
 
@@ -49,6 +51,7 @@ mod options;
 mod order;
 mod query;
 mod read;
+mod remote;
 mod scheduling;
 mod shared;
 mod store;
@@ -65,7 +68,10 @@ pub use error::{Damage, Error, ReadError};
 pub use log::{Log, Rollover};
 pub use options::{Access, Options};
 pub use query::{LedgerInfo, Row};
+#[doc(hidden)]
+pub use remote::FakeBucket;
+pub use remote::{Bucket, BucketStats};
 /// The version of `roaring` whose bitmaps this API takes and gives.
 pub use roaring;
 pub use store::{Gathering, Stats, Store, Ticket};
-pub use types::{EntryId, LedgerId, Owner, Position, Size, Tag, Tags};
+pub use types::{Durability, EntryId, LedgerId, Owner, Position, Size, Tag, Tags};

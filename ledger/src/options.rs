@@ -61,6 +61,16 @@ impl Options {
         self.sorted_tags.iter().fold(0, |mask, tag| mask | tag.bit())
     }
 
+    /// The most frame bytes that go into one log object, unless one frame is larger.
+    pub(crate) fn object_bytes(&self) -> u64 {
+        (self.segment_bytes / 8).min(4 << 20)
+    }
+
+    /// With this many log objects, a segment is left before it is full.
+    pub(crate) fn objects_per_segment(&self) -> usize {
+        (self.segment_bytes >> 16).clamp(12, 512) as usize
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         if !is_segment_size(self.segment_bytes) {
             return Err(Error::Options("a segment is a multiple of 4 KiB, from 32 KiB to 1 GiB"));

@@ -10,7 +10,7 @@ use crate::format::index::partition_point;
 use crate::layout::{Extent, Rows};
 use crate::shared::Shared;
 use crate::types::Place;
-use crate::visit::Visit;
+use crate::visit::{Reach, Visit};
 use crate::{EntryId, LedgerId, Owner, Position, Size, Store, Tag, Tags};
 
 /// A ledger that has live entries.
@@ -126,7 +126,7 @@ fn sorted(entries: impl Iterator<Item = EntryId>) -> RoaringBitmap {
 impl Store {
     /// Every ledger with live entries, in order of id.
     pub fn ledgers(&self) -> Vec<LedgerInfo> {
-        self.shared().measure_releases();
+        self.shared().measure_releases(Reach::Local);
         let mut ledgers: Vec<LedgerInfo> = Vec::new();
         let mut has_changed = BTreeSet::new();
         for (owner, extent) in self.shared().layout.extents() {
@@ -146,6 +146,27 @@ impl Store {
             ledgers[at].size = self.measure(ledgers[at].id, &ledgers[at].live);
         }
         ledgers
+    }
+
+    /// The first live entry of a ledger that the bucket lacks. Without a bucket it lacks them all.
+    pub fn first_unuploaded(&self, ledger: LedgerId) -> Option<Position> {
+        let (shared, mut from) = (self.shared(), Position { ledger, entry: 0 });
+        let remote = shared.remote.as_ref().filter(|remote| remote.has_caught_up());
+        loop {
+            let extent = shared.layout.read().extent_from(from)?.clone();
+            let Some(remote) = remote else { return Some(Position { entry: extent.live_entries().min()?, ..from }) };
+            if !remote.is_uploaded(extent.segment) {
+                // What is moved was in the bucket before.
+                let end = remote.holdings.read().end(FileName::Log(extent.segment));
+                let is_beyond = |row: &Row| {
+                    matches!(row.source.file, FileName::Log(_)) && row.source.place.is_none_or(|it| it.span().end > end)
+                };
+                if let Some(row) = shared.live_rows(&extent).into_iter().find(is_beyond) {
+                    return Some(row.position);
+                }
+            }
+            from.entry = extent.last + 1;
+        }
     }
 
     /// Whose a ledger is, while it has live entries.

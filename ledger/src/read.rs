@@ -1,9 +1,9 @@
-//! Reading payloads: from the tail cache, else by as few direct reads as cover them.
+//! Reading payloads: from the tail cache, else by as few direct reads as cover them, else from the bucket.
 //!
 //! Readers pin nothing. A segment may be reused or punched under a read; the entry's checksum
 //! then fails, and the entry is looked up again to tell a move or a release from damage.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 
@@ -14,6 +14,8 @@ use tokio::sync::oneshot;
 use crate::disk::is_unreadable;
 use crate::format::{self, BLOCK, ENTRY_CHECKSUM_BYTES, FileName, cold};
 
+use crate::query::Source;
+use crate::remote::Remote;
 use crate::shared::{ReadJob, Shared};
 use crate::traffic::Load;
 use crate::types::Place;
@@ -26,7 +28,8 @@ const READ_BYTES_MAX: u64 = 2 << 20;
 /// A commit may have to wait behind one.
 const LIGHT_LOAD_READ_BYTES_MAX: u64 = 512 << 10;
 const READS_IN_FLIGHT_PER_CALL: usize = 16;
-const MISSING: &str = "the file is missing";
+/// Each may keep a chunk in memory.
+const DOWNLOADS_IN_FLIGHT_PER_CALL: usize = 8;
 
 /// One read, and the rows that it serves.
 struct Stretch {
@@ -128,9 +131,7 @@ impl Shared {
             .map_err(|_| stopped())?;
         match answer.await.map_err(|_| stopped())? {
             Ok(buffer) => Ok(Bytes::from_owner(buffer)),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                Err(ReadError::Corrupt(Damage::new(file, 0, MISSING)))
-            }
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(ReadError::Corrupt(Damage::missing(file))),
             Err(cause) if is_unreadable(&cause) => {
                 Err(ReadError::Corrupt(Damage::new(file, offset, format!("the disk cannot read it: {cause}"))))
             }
@@ -157,6 +158,9 @@ impl Shared {
         for (index, row) in rows.iter().enumerate() {
             match row.source.place {
                 _ if results[index].is_ok() => {}
+                Some(_) if self.is_only_in_bucket(row.source.file) => {
+                    results[index] = Err(ReadError::Corrupt(Damage::missing(row.source.file)));
+                }
                 Some(place) => wanted.push((row.source.file, index, place)),
                 None => results[index] = Err(self.why_unindexed(row)),
             }
@@ -169,14 +173,56 @@ impl Shared {
                 .buffered(READS_IN_FLIGHT_PER_CALL);
             while let Some((bytes, stretch)) = reads.next().await {
                 // One bad sector fails a whole read, and must cost only the entries in it.
-                let is_bad_sector = matches!(&bytes, Err(ReadError::Corrupt(damage)) if damage.what != MISSING);
+                let is_bad_sector = matches!(&bytes, Err(ReadError::Corrupt(damage)) if !damage.is_missing_file());
                 match is_bad_sector.then(|| stretch.halves()).flatten() {
                     Some(halves) => stretches.extend(halves),
                     None => stretch.fill_in(&bytes, rows, &mut results),
                 }
             }
         }
+        if let Some(remote) = &self.remote {
+            self.read_from_bucket(remote, rows, &mut results).await;
+        }
         results
+    }
+
+    /// Reads the rows that the disk has failed to give, as far as the bucket has them.
+    async fn read_from_bucket(&self, remote: &Remote, rows: &[Row], results: &mut [Result<Bytes, ReadError>]) {
+        let (mut wanted, mut local_damage) = (Vec::new(), BTreeMap::new());
+        for (index, (row, result)) in rows.iter().zip(&*results).enumerate() {
+            let (Err(ReadError::Corrupt(damage)), Source { file, place: Some(place), .. }) = (result, row.source)
+            else {
+                continue;
+            };
+            if remote.holdings.read().end(file) >= place.span().end {
+                wanted.push((file, index, place));
+                local_damage.entry(file).or_insert_with(|| (index, damage.clone()));
+            }
+        }
+        let download = |stretch: Stretch| async move {
+            (remote.downloads.read(&remote.holdings, stretch.file, stretch.bytes.clone()).await, stretch)
+        };
+        let mut downloads =
+            stream::iter(plan(wanted, READ_BYTES_MAX)).map(download).buffered(DOWNLOADS_IN_FLIGHT_PER_CALL);
+        while let Some((mut outcome, stretch)) = downloads.next().await {
+            let missing = outcome.as_mut().map_or(Vec::new(), |(_, missing)| std::mem::take(missing));
+            if !missing.is_empty() {
+                outcome = remote.check_not_overtaken().await.and(outcome);
+            }
+            stretch.fill_in(&outcome.map(|(bytes, _)| bytes).map_err(ReadError::Unavailable), rows, results);
+            for &(index, place) in &stretch.rows {
+                if let Err(ReadError::Corrupt(damage)) = &mut results[index] {
+                    remote.holdings.read().blame(stretch.file, &place.span(), &missing, damage);
+                }
+            }
+        }
+        // A file that has been evicted or reused under the read is no longer its segment's.
+        for (file, (index, damage)) in local_damage {
+            let segment = file.segment().and_then(|id| self.layout.segment(id));
+            if results[index].is_ok() && segment.is_some_and(|segment| segment.is_local()) {
+                self.report(&damage);
+            }
+        }
     }
 
     fn why_unindexed(&self, row: &Row) -> ReadError {
@@ -198,7 +244,8 @@ impl Shared {
             while let Err(ReadError::Corrupt(damage)) = result {
                 // The fault may be in the index, if its file has changed since it was checked.
                 if let Some(id) = tried.file.segment().filter(|&id| {
-                    !self.is_damaged(FileName::Index(id)) && !self.is_damaged(tried.file) && suspected.insert(id)
+                    let is_known = self.is_damaged(FileName::Index(id)) || self.is_damaged(tried.file);
+                    !is_known && !self.is_only_in_bucket(tried.file) && suspected.insert(id)
                 }) {
                     self.indexes.forget(id);
                 }

@@ -13,6 +13,7 @@ use crate::disk::{Buffer, Mapper};
 use crate::format::FileName;
 use crate::indexes::Indexes;
 use crate::layout::{Layout, LockedLayout};
+use crate::remote::Remote;
 use crate::traffic::Traffic;
 use crate::{Batch, Damage, Error, Options};
 
@@ -69,6 +70,13 @@ pub(crate) struct Shared {
     /// That of the manifest.
     pub format_version: u32,
     pub layout: LockedLayout,
+    pub remote: Option<Arc<Remote>>,
+    /// It is read without its bucket, so a missing file is no damage.
+    pub is_partial: bool,
+    /// It has frames that nobody may see before the bucket has them.
+    pub must_catch_up: bool,
+    /// The start has found frames missing from the bucket's log.
+    pub has_lost_writes: AtomicBool,
     /// While any backup is under way, no bytes are freed.
     pub backups: AtomicUsize,
     pub indexes: Indexes,
@@ -78,8 +86,8 @@ pub(crate) struct Shared {
     pub queue_changed: Notify,
     /// How many batches are durable.
     pub durable: AtomicU64,
-    /// How many of them lie in segments that take no more.
-    pub durable_in_left_segments: AtomicU64,
+    /// How many lie in segments that take no more.
+    pub written_in_left_segments: AtomicU64,
     pub pending_bytes: AtomicUsize,
     pub traffic: Traffic,
     pub full: AtomicBool,
@@ -105,6 +113,7 @@ impl Shared {
         options: Options,
         layout: Layout,
         epoch: u64,
+        remote: Option<Arc<Remote>>,
     ) -> (Shared, mpsc::Receiver<ReadJob>) {
         let (reads, read_jobs) = mpsc::channel(READS_QUEUED_MAX);
         let shared = Shared {
@@ -113,15 +122,18 @@ impl Shared {
             epoch,
             format_version: crate::format::VERSION,
             layout: LockedLayout::new(layout),
-            indexes: Indexes::new(mapper),
-
+            indexes: Indexes::new(mapper, remote.clone()),
+            remote,
+            is_partial: false,
+            must_catch_up: false,
+            has_lost_writes: AtomicBool::new(false),
             backups: AtomicUsize::new(0),
             cache: RwLock::default(),
             recent_reads: Mutex::default(),
             queue: Mutex::default(),
             queue_changed: Notify::new(),
             durable: AtomicU64::new(0),
-            durable_in_left_segments: AtomicU64::new(0),
+            written_in_left_segments: AtomicU64::new(0),
             pending_bytes: AtomicUsize::new(0),
             traffic: Traffic::default(),
             full: AtomicBool::new(false),
@@ -141,8 +153,19 @@ impl Shared {
     pub fn freeze(&self) -> Shared {
         let layout = self.layout.read().clone();
         let options = Options { cache_bytes: 0, ..self.options.clone() };
-        let (frozen, _) = Shared::new(self.indexes.mapper.clone(), self.io_path.clone(), options, layout, self.epoch);
+        let (frozen, _) = Shared::new(
+            self.indexes.mapper.clone(),
+            self.io_path.clone(),
+            options,
+            layout,
+            self.epoch,
+            self.remote.clone(),
+        );
         Shared { reads: self.reads.clone(), ..frozen }
+    }
+
+    pub fn is_only_in_bucket(&self, file: FileName) -> bool {
+        self.remote.is_some() && file.segment().and_then(|id| self.layout.segment(id)).is_some_and(|it| !it.is_local())
     }
 
     pub fn is_backing_up(&self) -> bool {
@@ -182,12 +205,15 @@ impl Shared {
     }
 
     /// For a file that is gone, or has been replaced. Returns whether it was damaged.
-    pub fn forget_damage(&self, file: FileName) -> bool {
+    pub fn forget_damage(&self, file: impl ToString) -> bool {
         let mut known = self.damage.lock();
         !known.is_empty() && known.remove(&file.to_string()).is_some()
     }
 
     pub fn report(&self, damage: &Damage) {
+        if self.is_partial && damage.is_missing_file() {
+            return;
+        }
         let mut known = self.damage.lock();
         if known.len() < DAMAGE_KEPT_MAX && !known.contains_key(&damage.file) {
             tracing::error!("damage in {damage}");

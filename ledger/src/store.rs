@@ -12,7 +12,8 @@ use crate::format::{BLOCK, frame};
 use crate::shared::{Closer, Shared, Submitted};
 use crate::threads::{self, Finisher};
 use crate::traffic::Load;
-use crate::{Access, Batch, Damage, Error, LedgerId, Options, Size};
+use crate::visit::Reach;
+use crate::{Access, Batch, Bucket, BucketStats, Damage, Error, LedgerId, Options, Size};
 
 /// A submitted batch's place in line. Batches become durable in the order of their tickets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,13 +74,30 @@ impl std::fmt::Debug for Store {
 impl Store {
     /// Opens or creates the store in `path`, recovers it, and starts its threads.
     pub async fn open(path: impl AsRef<Path>, options: Options) -> Result<Store, Error> {
-        Ok(Store(Arc::new(threads::start(path.as_ref(), options).await?)))
+        Ok(Store(Arc::new(threads::start(path.as_ref(), options, None).await?)))
+    }
+
+    /// Opens or creates the store in `bucket`, with `path` as its write-ahead buffer and cache. Any earlier writer of
+    /// that bucket stops with [`Error::Fenced`].
+    ///
+    /// An empty directory is filled from the bucket, and one that has a store of its own is uploaded. From then on it
+    /// opens for writing only with its bucket. With [`Access::Read`] the bucket is not changed, and `path` has to be
+    /// an empty directory that the caller removes afterwards.
+    pub async fn open_with_bucket(path: impl AsRef<Path>, options: Options, bucket: Bucket) -> Result<Store, Error> {
+        let store = Store(Arc::new(threads::start(path.as_ref(), options, Some(bucket)).await?));
+        let shared = store.shared();
+        shared.wait_until(|| !shared.must_catch_up || shared.remote.iter().all(|it| it.has_caught_up())).await?;
+        Ok(store)
     }
 
     /// For tests, and not promised. It works while the returned future is polled.
     #[doc(hidden)]
-    pub async fn open_on(disk: FakeDisk, options: Options) -> Result<(Store, impl Future<Output = ()>), Error> {
-        let (engine, committer) = Engine::recover(Rc::new(disk.clone()), options).await?;
+    pub async fn open_on(
+        disk: FakeDisk,
+        options: Options,
+        bucket: Option<Bucket>,
+    ) -> Result<(Store, impl Future<Output = ()>), Error> {
+        let (engine, committer) = Engine::recover(Rc::new(disk.clone()), options, bucket).await?;
         let (store, mut finisher) =
             (Store(Arc::new(Closer(engine.shared.clone()))), Finisher::new(engine.shared.clone()));
         Ok((store, async move { finisher.note(engine.run(committer.run(disk)).await) }))
@@ -100,7 +118,7 @@ impl Store {
 
     /// Whether the batch is durable, and whatever is submitted now goes to a later segment.
     pub fn has_left_segment_of(&self, ticket: Ticket) -> bool {
-        self.shared().durable_in_left_segments.load(Relaxed) >= ticket.0
+        self.shared().written_in_left_segments.load(Relaxed) >= ticket.0 && self.is_durable(ticket)
     }
 
     /// The most that one batch may take, by [`Batch::bytes`].
@@ -160,10 +178,15 @@ impl Store {
         self.durable(self.submit(batch, None)?).await
     }
 
-    /// Waits while more than [`Options::pending_bytes`] are on their way to the disk.
+    /// Waits while more than [`Options::pending_bytes`] are on their way to the disk. With a bucket it also waits
+    /// while too much waits for an upload, or while uploads have yet to make local space.
     pub async fn room(&self) -> Result<(), Error> {
         let shared = self.shared();
-        let has_room = || shared.pending_bytes.load(Relaxed) <= shared.options.pending_bytes;
+        let has_room = || {
+            let is_full = self.is_full();
+            let is_behind = shared.remote.as_ref().is_some_and(|remote| !remote.backlog.has_room(is_full));
+            !is_behind && shared.pending_bytes.load(Relaxed) <= shared.options.pending_bytes
+        };
         if has_room() { Ok(()) } else { shared.wait_until(has_room).await }
     }
 
@@ -173,6 +196,7 @@ impl Store {
     }
 
     /// Whether only the reserve is left. Submit nothing then but what helps to free space.
+    /// With a bucket: whether the local space is spent, and no upload has succeeded for 10 s.
     pub fn is_full(&self) -> bool {
         self.shared().full.load(Relaxed)
     }
@@ -195,7 +219,7 @@ impl Store {
         }
     }
 
-    /// How often the store has been opened for writing.
+    /// Rises whenever the store is opened for writing.
     pub fn epoch(&self) -> u64 {
         self.shared().epoch
     }
@@ -220,6 +244,21 @@ impl Store {
         self.shared().needs_salvage.load(Relaxed)
     }
 
+    /// Whether this start has found writes missing from the end of the bucket's log, and gone on without them.
+    pub fn has_lost_writes(&self) -> bool {
+        self.shared().has_lost_writes.load(Relaxed)
+    }
+
+    /// The bucket that it was opened with.
+    pub fn bucket(&self) -> Option<&Bucket> {
+        self.shared().remote.as_ref().map(|remote| &remote.bucket)
+    }
+
+    /// Space and requests there so far.
+    pub fn bucket_stats(&self) -> Option<BucketStats> {
+        self.shared().remote.as_ref().map(|remote| remote.stats())
+    }
+
     /// Space and work so far.
     pub fn stats(&self) -> Stats {
         let meters = &self.shared().meters;
@@ -233,7 +272,7 @@ impl Store {
             moved_bytes: meters.moved_bytes.load(Relaxed),
             damaged_files: meters.damaged_files.load(Relaxed),
         };
-        self.shared().measure_releases();
+        self.shared().measure_releases(Reach::Local);
         for segment in self.shared().layout.segments() {
             stats.live += segment.live;
             stats.disk_bytes += segment.disk_bytes();

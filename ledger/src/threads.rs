@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use crate::disk::{Directory, RealDisk, Threads, Transport, Uring};
 use crate::engine::{Committer, Engine};
 use crate::shared::{Closer, Shared};
-use crate::{Access, Error, Options};
+use crate::{Access, Bucket, Error, Options};
 
 const OPEN_FILES_MAX: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
@@ -100,26 +100,28 @@ impl CommitThread {
 }
 
 /// Returns once the store has recovered.
-pub(crate) async fn start(path: &Path, options: Options) -> Result<Closer, Error> {
+pub(crate) async fn start(path: &Path, options: Options, bucket: Option<Bucket>) -> Result<Closer, Error> {
     let (path, (opened, store)) = (path.to_owned(), oneshot::channel());
     let thread = thread::Builder::new().name("ledger".into());
-    thread.spawn(move || drop(run(&path, options, opened))).map_err(|cause| Error::io("start a thread", cause))?;
+    thread
+        .spawn(move || drop(run(&path, options, bucket, opened)))
+        .map_err(|cause| Error::io("start a thread", cause))?;
     store.await.map_err(|_| Error::Closed)?
 }
 
 /// Both runtimes are gone when it returns, so nothing touches the directory once the result is dropped.
-fn run(path: &Path, options: Options, opened: Opened) -> Option<Finisher> {
-    let directory = match Directory::open(path, options.access != Access::Read) {
+fn run(path: &Path, options: Options, bucket: Option<Bucket>, opened: Opened) -> Option<Finisher> {
+    let directory = match Directory::open(path, options.access != Access::Read || bucket.is_some()) {
         Ok(directory) => Arc::new(directory),
         Err(error) => return opened.send(Err(error)).ok().and(None),
     };
     match options.io_uring.then(|| Runtimes::<Uring>::start(&directory)) {
-        Some(Ok(runtimes)) => return runtimes.serve(directory, options, opened),
+        Some(Ok(runtimes)) => return runtimes.serve(directory, options, bucket, opened),
         Some(Err(refusal)) => tracing::warn!("io_uring is refused here ({refusal}); using threads, as durably"),
         None => {}
     }
     match Runtimes::<Threads>::start(&directory) {
-        Ok(runtimes) => runtimes.serve(directory, options, opened),
+        Ok(runtimes) => runtimes.serve(directory, options, bucket, opened),
         Err(cause) => opened.send(Err(Error::io("start a runtime", cause))).ok().and(None),
     }
 }
@@ -134,11 +136,17 @@ impl<T: Transport> Runtimes<T> {
         Ok(Runtimes { own: T::runtime()?, commits: CommitThread::start::<T>(directory.clone())? })
     }
 
-    fn serve(self, directory: Arc<Directory>, options: Options, opened: Opened) -> Option<Finisher> {
+    fn serve(
+        self,
+        directory: Arc<Directory>,
+        options: Options,
+        bucket: Option<Bucket>,
+        opened: Opened,
+    ) -> Option<Finisher> {
         set_time_slice(UPKEEP_TIME_SLICE);
         T::block_on(&self.own, async {
             let disk = Rc::new(RealDisk::<T>::new(directory, OPEN_FILES_MAX));
-            let (engine, committer) = match Engine::recover(disk, options).await {
+            let (engine, committer) = match Engine::recover(disk, options, bucket).await {
                 Ok(recovered) => recovered,
                 Err(error) => return opened.send(Err(error)).ok().and(None),
             };

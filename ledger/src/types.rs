@@ -127,6 +127,16 @@ impl SubAssign for Size {
     }
 }
 
+/// What a store with a bucket waits for before it calls a batch durable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    /// The local disk. Losing that costs what was not uploaded yet.
+    #[default]
+    Disk,
+    /// The bucket. Losing the disk costs nothing.
+    Bucket,
+}
+
 pub(crate) type SegmentId = u64;
 
 /// Where an entry's checksum and payload lie in their segment.

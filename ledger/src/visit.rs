@@ -8,14 +8,24 @@ use crate::format::index::Table;
 use crate::indexes::Tables;
 use crate::layout::{Extent, Rows, Segment};
 use crate::shared::Shared;
-use crate::{Damage, LedgerId, Position, Size};
+use crate::{Access, Damage, Error, LedgerId, Position, Size};
 
 /// Mapping an index fails while descriptors or memory have run out. After this the store stops.
 const MAP_ATTEMPTS: u32 = 50;
 const MAP_PAUSE: std::time::Duration = std::time::Duration::from_millis(20);
 
+const DOWNLOAD_PAUSE: std::time::Duration = std::time::Duration::from_millis(200);
+
 /// Below this many entries, finding the others would cost more than it saves.
 const MEASURED_DIRECTLY: u64 = 8;
+
+/// Where an index may be fetched from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    Local,
+    /// It waits for a bucket that is away.
+    Bucket,
+}
 
 /// `table` is absent if it was not asked for or is unreadable.
 pub(crate) struct Visit<'a> {
@@ -54,6 +64,15 @@ impl Shared {
         Some((extent.clone(), *layout.segment(extent.segment).expect("an extent's segment is listed")))
     }
 
+    fn waits_for_bucket(&self) -> bool {
+        self.options.access != Access::Read && !self.queue.lock().closed
+    }
+
+    fn has_index_at_hand(&self, from: Position) -> bool {
+        let is_here = |it: &Segment| it.is_open() || it.index_bytes > 0 || self.indexes.is_loaded(it.id());
+        self.remote.is_none() || self.find_extent(from).is_none_or(|(_, segment)| is_here(&segment))
+    }
+
     /// Visits the extent that holds `from`, or the next one of its ledger, outside the layout's lock.
     /// If the index turns out to have been damaged meanwhile, that result is dropped and `visitor` runs again.
     pub fn visit<T>(
@@ -82,7 +101,14 @@ impl Shared {
             }
             let loaded = match loaded {
                 Ok(loaded) => loaded,
-                Err(_) if failures < MAP_ATTEMPTS && self.outcome.get().is_none() => {
+                Err(Error::Bucket(_)) if self.waits_for_bucket() => {
+                    let pause = &mut || std::thread::sleep(DOWNLOAD_PAUSE);
+                    self.remote.iter().for_each(|remote| (remote.bucket.around_blocking)(pause));
+                    continue;
+                }
+                Err(ref error)
+                    if failures < MAP_ATTEMPTS && self.outcome.get().is_none() && !matches!(error, Error::Fenced) =>
+                {
                     failures += 1;
                     std::thread::sleep(MAP_PAUSE);
                     continue;
@@ -142,13 +168,17 @@ impl Shared {
         })
     }
 
-    /// Makes the sizes in the layout exact, as of the releases so far.
-    pub fn measure_releases(&self) {
+    /// Makes the sizes in the layout exact, as of the releases so far, for the indexes within `reach`.
+    pub fn measure_releases(&self, reach: Reach) {
         let mut from = Position::default();
         loop {
             let Some(first) = self.layout.read().next_unmeasured(from) else { return };
             let measure = |visit: Visit| Some((visit.measure(visit.extent.unmeasured()?), visit.extent.clone()));
-            let measured = self.visit(first, |extent| extent.unmeasured().is_some(), measure).flatten();
+            let is_in_reach = reach == Reach::Bucket || self.has_index_at_hand(first);
+            let measured = is_in_reach
+                .then(|| self.visit(first, |extent| extent.unmeasured().is_some(), measure))
+                .flatten()
+                .flatten();
             // If it was moved or measured meanwhile, it is looked at again.
             if measured.is_none_or(|(size, extent)| self.layout.write().note_measured(&extent, size)) {
                 from = Position { entry: first.entry + 1, ..first };

@@ -226,7 +226,21 @@ fn of_broker(node: &Node, topics: usize) -> String {
         ("ebbline_moved_bytes_total", "Bytes moved to cold segments.", stats.moved_bytes),
         ("ebbline_commits_total", "Group commits.", stats.frames),
     ];
+    let of_bucket = store.bucket_stats().map(|bucket| {
+        [
+            ("ebbline_bucket_bytes", "Space that the data takes in the bucket.", bucket.bytes),
+            ("ebbline_unuploaded_bytes", "Bytes that only the disk has.", bucket.unuploaded_bytes),
+            ("ebbline_bucket_failing", "1 while requests to the bucket fail.", bucket.trouble.is_some().into()),
+            ("ebbline_bucket_puts_total", "Requests that write an object.", bucket.puts),
+            ("ebbline_bucket_gets_total", "Requests that read an object.", bucket.gets),
+            ("ebbline_bucket_lists_total", "Listings of the bucket.", bucket.lists),
+            ("ebbline_bucket_deletes_total", "Requests that delete objects.", bucket.deletes),
+            ("ebbline_bucket_failures_total", "Requests to the bucket that failed.", bucket.failures),
+        ]
+    });
     let of_broker = of_broker
+        .into_iter()
+        .chain(of_bucket.into_iter().flatten())
         .map(|(name, help, value)| format!("{}{name}{{cluster=\"{CLUSTER}\"}} {value}\n", heading(name, help)));
     let histograms = [
         histogram(
@@ -240,5 +254,5 @@ fn of_broker(node: &Node, topics: usize) -> String {
             &services.lateness,
         ),
     ];
-    of_broker.concat() + &histograms.concat()
+    of_broker.collect::<String>() + &histograms.concat()
 }

@@ -103,7 +103,11 @@ async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Resu
         }
     };
     let unsure = |_| {
-        let why = if app.node.store().is_full() { "disk full" } else { "the disk does not answer" };
+        let why = match app.node.store() {
+            store if store.is_full() => "disk full",
+            store if store.bucket_stats().is_some_and(|stats| stats.trouble.is_some()) => "the bucket does not answer",
+            _ => "the disk does not answer",
+        };
         Refusal::try_again(format!("{why}: the change is in force, but not durable yet"))
     };
     tokio::time::timeout(SYNC_TIME, durable).await.map_err(unsure)??;

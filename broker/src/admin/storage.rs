@@ -5,11 +5,13 @@ use std::cmp::Reverse;
 use axum::body::Body;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use ledger::Bucket;
 use serde_json::json;
 
 use super::remedies;
-use super::request::{Call, Reply, json};
-use super::routes::{OWN_TOPIC, Routes};
+use super::request::{Call, Reply, done, json};
+use super::routes::{OWN_TOPIC, Routes, TOPIC};
+use crate::model::refusal::{Refusal, Result};
 use crate::shard::off_the_workers;
 use crate::topic::Topic;
 
@@ -18,6 +20,30 @@ pub fn routes() -> Routes {
         .route("/ebbline/v1/storage", get(whole_disk))
         .route(&format!("{OWN_TOPIC}/storage"), get(one_topic))
         .route("/ebbline/v1/backup", get(backup))
+        .route(&format!("{TOPIC}/offload"), get(offload_status).put(offload))
+}
+
+fn need_bucket(call: &Call) -> Result<()> {
+    let refusal = || Refusal::unsupported("offloading is not supported by Ebbline without --object-store");
+    call.node.store().bucket().map(drop).ok_or_else(refusal)
+}
+
+/// Every message is on its way to the bucket anyway.
+async fn offload(call: Call) -> Reply {
+    need_bucket(&call)?;
+    done(call.topic().map(drop)?)
+}
+
+async fn offload_status(call: Call) -> Reply {
+    need_bucket(&call)?;
+    let (ledgers, end) = call.topic()?.inspect(|topic| (topic.internal_stats(None).ledgers, topic.log_end())).await;
+    let waiting = ledgers.iter().find_map(|ledger| call.node.store().first_unuploaded(ledger.ledger_id as u64));
+    let (ledger, entry) = waiting.map_or((end.ledger, end.entry), |first| (first.ledger, first.entry));
+    json(json!({
+        "status": if waiting.is_some() { "RUNNING" } else { "SUCCESS" },
+        "lastError": call.node.store().bucket_stats().and_then(|stats| stats.trouble).unwrap_or_default(),
+        "firstUnoffloadedMessage": { "ledgerId": ledger, "entryId": entry, "partitionIndex": -1 },
+    }))
 }
 
 async fn one_topic(call: Call) -> Reply {
@@ -47,11 +73,16 @@ async fn whole_disk(call: Call) -> Reply {
         .iter()
         .map(|(bytes, name)| json!({ "topic": name, "diskBytes": bytes.0 }))
         .collect();
-    let stats = store.stats();
+    let (stats, bucket) = (store.stats(), store.bucket_stats().unwrap_or_default());
     json(json!({
         "diskBytes": stats.disk_bytes,
         "liveBytes": stats.live.bytes,
         "freeBytes": stats.free_bytes,
+        "objectStore": store.bucket().map(Bucket::url),
+        "bucketBytes": bucket.bytes,
+        "unuploadedBytes": bucket.unuploaded_bytes,
+        "bucketRequests": { "put": bucket.puts, "get": bucket.gets, "list": bucket.lists, "delete": bucket.deletes },
+        "bucketTrouble": bucket.trouble,
         "full": store.is_full(),
         "writtenBytes": stats.written_bytes,
         "movedBytes": stats.moved_bytes,

@@ -17,7 +17,7 @@ pub fn routes() -> Routes {
     let at = |route: &str| format!("{TOPIC}/{route}");
     Routes::new()
         .route(&at("stats"), get(async |call: Call| json(stats(&call, &*plain_topic(&call)?).await)))
-        .route(&at("internalStats"), get(async |call: Call| json(internal_stats(&*plain_topic(&call)?).await)))
+        .route(&at("internalStats"), get(async |call: Call| json(internal_stats(&call, &*plain_topic(&call)?).await)))
         .route(&at("partitioned-stats"), get(partitioned_stats))
         .route(&at("partitioned-internalStats"), get(partitioned_internal_stats))
 }
@@ -45,9 +45,14 @@ async fn stats(call: &Call, topic: &TopicHandle) -> TopicStats {
     stats
 }
 
-async fn internal_stats(topic: &TopicHandle) -> InternalStats {
+async fn internal_stats(call: &Call, topic: &TopicHandle) -> InternalStats {
     topic.sweep(None).await;
-    topic.with(|driver| driver.inspect().internal_stats(driver.open_ledger())).await
+    let mut stats = topic.with(|driver| driver.inspect().internal_stats(driver.open_ledger())).await;
+    let store = call.node.store();
+    for ledger in stats.ledgers.iter_mut().filter(|_| store.bucket().is_some()) {
+        ledger.offloaded = store.first_unuploaded(ledger.ledger_id as u64).is_none();
+    }
+    stats
 }
 
 fn partitioned_metadata(call: &Call) -> Result<Value> {
@@ -62,7 +67,7 @@ fn partitioned_metadata(call: &Call) -> Result<Value> {
 async fn partitioned_internal_stats(call: Call) -> Reply {
     let (metadata, mut partitions) = (partitioned_metadata(&call)?, Map::new());
     for topic in call.topics()? {
-        partitions.insert(topic.name.to_string(), json!(internal_stats(&topic).await));
+        partitions.insert(topic.name.to_string(), json!(internal_stats(&call, &topic).await));
     }
     json(json!({ "metadata": metadata, "partitions": partitions }))
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use ledger::{Access, Store};
 
-use super::dump::Survey;
+use super::dump::{Source, Survey};
 use super::output;
 use crate::node::{adopt_orphans, orphan_name};
 use crate::server::store_options;
@@ -26,9 +26,10 @@ pub struct Args {
 }
 
 async fn examine(args: &Args) -> anyhow::Result<Survey> {
-    let mut survey = Survey::take(&args.path)
+    let mut survey = Survey::take(&Source::Directory(args.path.clone()))
         .await
         .with_context(|| format!("{} cannot be repaired; restore a backup", args.path.display()))?;
+    ensure!(!ledger::inspect::is_partial(&survey.store), "it belongs to a bucket, from which a start mends it");
     survey.verify().await?;
     Ok(survey)
 }

@@ -4,7 +4,10 @@ use std::io::IsTerminal;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use ledger::Durability;
+
 use crate::config::{self, Config, Port};
+use crate::model::named::Named;
 use crate::model::units;
 use crate::node::auth::SecretKey;
 use crate::server;
@@ -27,6 +30,21 @@ pub struct Args {
     /// A TOML file or a Pulsar broker.conf; flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Keep the data in this bucket too: s3://bucket/prefix, gs://… or az://…; credentials come from the environment
+    #[arg(long, value_name = "URL")]
+    object_store: Option<String>,
+    /// What a receipt waits for: disk or bucket [default: disk]
+    #[arg(long, value_name = "WHAT", value_parser = Durability::from_name)]
+    durability: Option<Durability>,
+    /// The least time between uploads that are not full [default: 250ms for disk, 10ms for bucket]
+    #[arg(long, value_name = "TIME", value_parser = config::upload_interval)]
+    upload_interval: Option<u64>,
+    /// With a bucket, the most that the data directory takes [default: what the volume has]
+    #[arg(long, value_name = "SIZE", value_parser = config::local_size)]
+    local_size: Option<u64>,
+    /// Open a bucket whose last writer may hold messages that it did not upload
+    #[arg(long)]
+    take_over: bool,
     /// The address to listen on [default: 127.0.0.1]
     #[arg(long, value_name = "ADDRESS", value_parser = config::address)]
     bind: Option<IpAddr>,
@@ -104,6 +122,13 @@ impl Args {
         set(&mut config.settings.grace_ms, self.reclaim_grace);
         set(&mut config.settings.memory_bytes, self.memory_limit);
         set(&mut config.threads, self.threads.map(usize::from));
+
+        let bucket = &mut config.bucket;
+        set(&mut bucket.url, self.object_store);
+        set(&mut bucket.durability, self.durability);
+        set(&mut bucket.upload_interval_ms, self.upload_interval);
+        set(&mut bucket.local_bytes, self.local_size);
+        bucket.take_over |= self.take_over;
 
         let security = &mut config.security;
         // A stock `broker.conf` leaves the TLS ports empty, and the flag asks for TLS.

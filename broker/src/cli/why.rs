@@ -28,6 +28,16 @@ pub fn run(client: &AdminClient, args: Args) -> anyhow::Result<()> {
             size(&report["freeBytes"])
         ))?;
         output::line("The rest is log space made ready ahead, a reserve, and released bytes that are being freed.")?;
+        if let Some(url) = report["objectStore"].as_str() {
+            let (stored, waiting, requests) =
+                (size(&report["bucketBytes"]), size(&report["unuploadedBytes"]), &report["bucketRequests"]);
+            output::line(format!("{stored} in {}; {waiting} not uploaded yet", output::printable(url)))?;
+            let [put, get, list, delete] = ["put", "get", "list", "delete"].map(|kind| &requests[kind]);
+            output::line(format!("Requests since the start: {put} PUT, {get} GET, {list} LIST, {delete} DELETE"))?;
+        }
+        if !report["bucketTrouble"].is_null() {
+            output::line(format!("Requests to the bucket fail: {}", cell(&report["bucketTrouble"])))?;
+        }
         if report["full"] == true {
             output::line("The disk is nearly full, so producers are refused.")?;
         }

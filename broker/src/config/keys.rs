@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::bucket::{local_size, upload_interval};
 use super::security::PulsarSecurity;
 use super::values::{
     INT_MAX, address, cap, count, flag, list, listeners, memory_limit, number, or_never, or_off, port,
@@ -60,6 +61,11 @@ keys! {
     "advertised-listeners", "advertisedListeners": |d, v| d.config.advertised_listeners = listeners(v)?;
     "threads", "": |d, v| d.config.threads = Some(number(v, 1..=1024)?);
     "io-uring", "": |d, v| d.config.io_uring = flag(v)?;
+    "object-store", "": |d, v| d.config.bucket.url = Some(v.into());
+    "durability", "": |d, v| d.config.bucket.durability = Named::from_name(v)?;
+    "upload-interval", "": |d, v| d.config.bucket.upload_interval_ms = Some(upload_interval(v)?);
+    "local-size", "": |d, v| d.config.bucket.local_bytes = Some(local_size(v)?);
+    "take-over", "": |d, v| d.config.bucket.take_over = flag(v)?;
     "reclaim-grace", "": |d, v| d.config.settings.grace_ms = units::duration_ms(v)?;
     "memory-limit", "": |d, v| d.config.settings.memory_bytes = memory_limit(v)?;
     "max-message-size", "maxMessageSize": |d, v| d.config.settings.message_bytes_max = within(units::bytes(v)?, MESSAGE_BYTES)?;

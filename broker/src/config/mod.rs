@@ -1,5 +1,6 @@
 //! The broker's configuration: defaults, then a file, then flags.
 
+mod bucket;
 mod file;
 mod keys;
 mod security;
@@ -13,9 +14,11 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 
+use crate::model::named::Named;
 use crate::model::policy::Policies;
 use crate::model::settings::Settings;
 use crate::node::site::Listener;
+pub use bucket::{BucketSettings, local_size, upload_interval};
 pub use security::{HTTPS_PORT, Security, TLS_PORT};
 use unsupported::Ignored;
 pub use values::{Port, address, list, memory_limit, port};
@@ -32,6 +35,7 @@ pub struct Config {
     /// For connections and topics; one for each core if unset.
     pub threads: Option<usize>,
     pub io_uring: bool,
+    pub bucket: BucketSettings,
     pub security: Security,
     pub settings: Settings,
     pub policies: Policies,
@@ -50,6 +54,7 @@ impl Default for Config {
             advertised_listeners: BTreeMap::new(),
             threads: None,
             io_uring: true,
+            bucket: BucketSettings::default(),
             security: Security::default(),
             settings: Settings::default(),
             policies: Policies::default(),
@@ -66,6 +71,7 @@ impl Config {
             self.port != Port::Off || security.tls_port != Port::Off && security.tls_cert.is_some(),
             "no port is left for clients: the plain one is off, so TLS needs a certificate, its key and a port"
         );
+        self.bucket.check()?;
         security.check()
     }
 
@@ -83,6 +89,10 @@ impl Config {
             "threads": self.threads,
             "security": serde_json::to_value(&self.security).ok(),
             "ioUring": self.io_uring,
+            "objectStore": self.bucket.checked_url(),
+            "durability": self.bucket.durability.name(),
+            "uploadIntervalMs": self.bucket.upload_interval_ms,
+            "localSizeBytes": self.bucket.local_bytes,
             "reclaimGraceMs": grace_ms,
             "maxMessageBytes": message_bytes_max,
             "memoryLimitBytes": memory_bytes,

@@ -25,16 +25,20 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin;
 use crate::config::{Config, Port, tls};
+use crate::model::named::Named;
 use crate::model::tags;
-use crate::node::Node;
 use crate::node::auth::{Authenticator, TokenChecker};
 use crate::node::site::Site;
-use crate::shard::{Clock, OpenError, store_part_bytes};
+use crate::node::{Node, adopt_orphans};
+use crate::shard::{Clock, OpenError, let_other_tasks_move, store_part_bytes};
 pub use connection::serve_connection;
 use listen::Ports;
 
 /// Time for the last receipts to reach their sockets.
 const FAREWELL: Duration = Duration::from_millis(50);
+
+/// Uploads may take one part in this many of the memory limit, and downloads another.
+const BUCKET_PART: u64 = 8;
 
 pub fn store_options(access: Access) -> ledger::Options {
     let mut options = ledger::Options::default();
@@ -46,17 +50,39 @@ async fn open(config: &Config) -> anyhow::Result<Arc<Node>> {
     let clock = Clock::system().context("cannot start a thread")?;
     let mut options = store_options(Access::Write);
     options.io_uring = config.io_uring;
-    options.cache_bytes = store_part_bytes(config.settings.memory_bytes);
+    let (mut settings, directory) = (config.settings, config.data_dir.display());
+    let place = match config.bucket.checked_url() {
+        Some(url) => format!("data directory {directory} with {url}"),
+        None => format!("data directory {directory}"),
+    };
+    let mut bucket = config.bucket.bucket().context(place.clone())?;
+    if let Some(bucket) = &mut bucket {
+        bucket.buffer_bytes = (settings.memory_bytes / BUCKET_PART) as usize;
+        settings.memory_bytes -= 2 * bucket.buffer_bytes as u64;
+        bucket.around_blocking = let_other_tasks_move;
+    }
+    options.cache_bytes = store_part_bytes(settings.memory_bytes);
     options.pending_bytes = options.pending_bytes.min(options.cache_bytes);
     let open = async {
-        Node::open(Store::open(&config.data_dir, options).await?, clock, config.settings, config.policies.clone()).await
-    };
-    let directory = config.data_dir.display();
-    open.await.map_err(|error| match error {
-        OpenError::Store(ledger::Error::Damaged(_)) | OpenError::Catalogue(_) => {
-            anyhow!("data directory {directory}: {error}; `ebbline repair {directory}` says what can be saved")
+        let store = match bucket {
+            Some(bucket) => Store::open_with_bucket(&config.data_dir, options, bucket).await?,
+            None => Store::open(&config.data_dir, options).await?,
+        };
+        if store.has_lost_writes() {
+            // They may have made topics, whose later messages would otherwise pass for a deletion's leftovers.
+            adopt_orphans(&store).await?;
         }
-        error => anyhow!("data directory {directory}: {error}"),
+        Node::open(store, clock, settings, config.policies.clone()).await
+    };
+    open.await.map_err(|error| match error {
+        OpenError::Store(ledger::Error::Damaged(_)) | OpenError::Catalogue(_) if config.bucket.url.is_none() => {
+            anyhow!("{place}: {error}; `ebbline repair {directory}` says what can be saved")
+        }
+        OpenError::Store(ledger::Error::NeedsBucket { .. }) => anyhow!("{place}: {error}; start with --object-store"),
+        OpenError::Store(ledger::Error::NeedsTakeOver(_)) => {
+            anyhow!("{place}: {error}; start on that disk, or give them up with --take-over")
+        }
+        error => anyhow!("{place}: {error}"),
     })
 }
 
@@ -116,6 +142,9 @@ fn announce(config: &Config, node: &Node, site: &Site, clients: &Ports, admins: 
         tracing::warn!("NO AUTHENTICATION: anyone who can reach {} can read, write and delete everything", config.bind);
     }
     tracing::info!("data in {} through {}", config.data_dir.display(), node.store().io_path());
+    if let Some(bucket) = node.store().bucket() {
+        tracing::info!("kept in {}; a receipt waits for the {}", bucket.url(), bucket.durability.name());
+    }
     let (plain, plain_http) = (url("pulsar", clients.plain_address()), url("http", admins.plain_address()));
     tracing::info!("listening on {}", join([plain.or(secure), plain_http.or(secure_http)]));
 }

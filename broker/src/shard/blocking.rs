@@ -14,3 +14,11 @@ pub async fn off_the_workers<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         Err(_shutting_down) => std::future::pending().await,
     }
 }
+
+/// For a wait in the middle of a turn: the other topics of this thread go on elsewhere.
+pub fn let_other_tasks_move(wait: &mut dyn FnMut()) {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
+        _ => wait(),
+    }
+}

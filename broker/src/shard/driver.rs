@@ -66,6 +66,10 @@ impl Host for Surroundings {
         SubscriptionId(self.services.new_id())
     }
 
+    fn has_bucket(&self) -> bool {
+        self.services.store.bucket().is_some()
+    }
+
     fn is_disk_full(&self) -> bool {
         self.services.store.is_full()
     }

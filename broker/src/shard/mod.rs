@@ -23,7 +23,7 @@ mod transfer;
 mod turn_lock;
 mod wakeup;
 
-pub use blocking::off_the_workers;
+pub use blocking::{let_other_tasks_move, off_the_workers};
 pub use budget::Share;
 pub use clock::Clock;
 pub use driver::Driver;

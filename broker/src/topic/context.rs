@@ -25,6 +25,8 @@ pub struct Context<'a> {
 pub trait Host {
     fn new_subscription_id(&self) -> SubscriptionId;
     fn is_disk_full(&self) -> bool;
+    /// Whether uploads are what makes space on the disk.
+    fn has_bucket(&self) -> bool;
     /// How many more bytes the consumer's connection takes now.
     fn room(&self, consumer: LinkId) -> usize;
     /// How many bytes of memory are free for payloads that are read from the disk.

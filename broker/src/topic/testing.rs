@@ -146,6 +146,10 @@ impl Host for FakeHost {
         SubscriptionId(self.last_id.get())
     }
 
+    fn has_bucket(&self) -> bool {
+        false
+    }
+
     fn is_disk_full(&self) -> bool {
         self.is_disk_full
     }

@@ -67,7 +67,7 @@ impl World {
         let (mut options, mut settings) = (store_options(Access::Write), Config::default().settings);
         (options.segment_bytes, options.cache_bytes, options.seed) = (SEGMENT_BYTES, 64 << 10, Some(1));
         (settings.grace_ms, settings.message_bytes_max, settings.rollover.entries) = (grace_ms, 64 << 10, 7);
-        let (store, engine) = Store::open_on(disk.clone(), options).await?;
+        let (store, engine) = Store::open_on(disk.clone(), options, None).await?;
         tokio::task::spawn_local(engine);
         let clock = Clock::simulated(wall);
         let node = Node::open(store, clock.clone(), settings, Default::default()).await?;

@@ -14,12 +14,14 @@ use futures_util::future::{MaybeDone, maybe_done};
 use tokio::time::{Instant, sleep_until};
 
 use super::handover::{FilledSegment, Handover, OpenSegment};
-use crate::Error;
 use crate::disk::{Buffer, Disk, Pending};
+use crate::format::bucket::FrameRun;
 use crate::format::frame::{self, Frame, Stamp};
 use crate::format::{BLOCK, FileName};
+use crate::remote::Parcel;
 use crate::shared::{Shared, Submitted};
 use crate::types::SegmentId;
+use crate::{Durability, Error};
 
 /// One huge page.
 const FRAME_BYTES: usize = 2 << 20;
@@ -56,6 +58,7 @@ impl Committer {
             disk: &disk,
             current: None,
             next_frame: self.next_frame,
+            written_batches: 0,
             in_flight: VecDeque::new(),
             left: VecDeque::new(),
             needs_marker: false,
@@ -99,6 +102,7 @@ struct InFlight {
     write: MaybeDone<Pending<Buffer>>,
     frame: Frame,
     segment: SegmentId,
+    salt: u64,
     offset: u64,
     batches: u64,
     batch_bytes: usize,
@@ -113,6 +117,8 @@ struct LogEnd<'a> {
     /// The segment being filled, and the name of its file.
     current: Option<(OpenSegment, String)>,
     next_frame: u64,
+    /// How many are on the disk.
+    written_batches: u64,
     in_flight: VecDeque<InFlight>,
     /// Segments left behind whose last frames may still be in flight.
     left: VecDeque<FilledSegment>,
@@ -166,7 +172,7 @@ impl LogEnd<'_> {
         loop {
             if let Some((segment, _)) = &self.current {
                 let room = ((self.shared.options.segment_bytes - segment.offset) as usize).checked_sub(frame::OVERHEAD);
-                if room.is_some_and(|room| room >= needed) {
+                if room.is_some_and(|room| room >= needed) && !self.handover.is_to_be_left(segment.id) {
                     return room;
                 }
                 self.left.push_back(FilledSegment { id: segment.id, next_frame: self.next_frame });
@@ -235,6 +241,7 @@ impl LogEnd<'_> {
             write,
             frame,
             segment: segment.id,
+            salt: segment.salt,
             offset,
             batches: count,
             batch_bytes,
@@ -260,18 +267,19 @@ impl LogEnd<'_> {
         while let Some(written) =
             self.in_flight.front_mut().and_then(|oldest| Pin::new(&mut oldest.write).take_output())
         {
-            let done = self.in_flight.pop_front().expect("just looked at");
+            let mut done = self.in_flight.pop_front().expect("just looked at");
             let buffer = written.map_err(|cause| Error::io(format!("write {}", FileName::Log(done.segment)), cause))?;
             shared.cache.write().push(done.segment, done.offset, buffer, shared.options.cache_bytes);
+            self.handover.note_applying(done.frame.stamp.sequence + 1);
             shared.layout.write().apply(done.segment, &done.frame);
             shared.meters.written_bytes.fetch_add(done.frame.length as u64, Relaxed);
             shared.meters.frames.fetch_add(1, Relaxed);
             shared.pending_bytes.fetch_sub(done.batch_bytes, Relaxed);
-            let durable_before = shared.durable.fetch_add(done.batches, Release);
             if done.offset == BLOCK as u64 {
-                shared.durable_in_left_segments.store(durable_before, Relaxed);
+                shared.written_in_left_segments.store(self.written_batches, Relaxed);
             }
-            done.wakers.into_iter().for_each(Waker::wake);
+            self.written_batches += done.batches;
+            self.pass_on(&mut done);
             if !done.frame.releases.is_empty() {
                 self.handover.reclaim_due.notify_one();
             }
@@ -283,6 +291,26 @@ impl LogEnd<'_> {
         shared.progress.notify_waiters();
         self.hand_over_filled();
         Ok(())
+    }
+
+    /// Has a frame that is on the disk uploaded, and confirms its batches unless they have to wait for that.
+    fn pass_on(&self, done: &mut InFlight) {
+        let (shared, batches) = (self.shared, self.written_batches);
+        let mut is_durable = true;
+        if let Some(remote) = &shared.remote {
+            is_durable = remote.bucket.durability == Durability::Disk;
+            let (length, first_frame) = (done.frame.length as u64, done.frame.stamp.sequence);
+            let InFlight { segment, salt, offset, .. } = *done;
+            let run = FrameRun { segment, salt, offset, length, first_frame, next_frame: first_frame + 1 };
+            let batch_frame_bytes = if done.batches > 0 { length } else { 0 };
+            let wakers = if is_durable { Vec::new() } else { std::mem::take(&mut done.wakers) };
+            remote.backlog.add(batch_frame_bytes, 0);
+            remote.outbox.add(Parcel { run, batch_frame_bytes, batches, wakers }, shared.options.object_bytes());
+        }
+        if is_durable {
+            shared.durable.store(batches, Release);
+            done.wakers.drain(..).for_each(Waker::wake);
+        }
     }
 
     fn hand_over_filled(&mut self) {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
+use super::leftovers::Listing;
 use super::pace::Pace;
 use crate::Error;
 use crate::disk::{Buffer, Change, Disk, is_unreadable};
@@ -49,6 +50,18 @@ impl Files {
         self.change(Change::Put(file.to_string(), contents), || format!("write {file}")).await?;
         self.shared.meters.written_bytes.fetch_add(bytes, Relaxed);
         Ok(bytes)
+    }
+
+    /// The same for a file that a start or a reader takes to be whole if it has its name. `None` if the disk is full.
+    pub async fn put_whole(&self, file: FileName, contents: Vec<u8>) -> Result<Option<u64>, Error> {
+        let write = async {
+            let bytes = self.put(FileName::NewIndexCopy, contents).await?;
+            self.rename(FileName::NewIndexCopy, file).await.map(|()| bytes)
+        };
+        match write.await {
+            Err(error) if error.is_disk_full() => self.remove(FileName::NewIndexCopy).await.map(|()| None),
+            written => written.map(Some),
+        }
     }
 
     pub async fn rename(&self, from: FileName, to: impl ToString) -> Result<(), Error> {
@@ -108,6 +121,25 @@ impl Files {
         self.disk.compute(job).await.map_err(|cause| Error::io("compute", cause))?;
         result.await.map_err(|_| Error::Closed)
     }
+}
+
+/// The store's own files.
+pub(super) async fn list(disk: &dyn Disk) -> Result<Listing, Error> {
+    let files = disk.list().await.map_err(|cause| Error::io("list its files", cause))?;
+    Ok(files.into_iter().filter_map(|file| Some((FileName::parse(&file.name)?, file))).collect())
+}
+
+/// For a start, which has no commits to keep pace with.
+pub(super) async fn change(disk: &dyn Disk, change: Change, file: FileName) -> Result<(), Error> {
+    disk.change(change).await.map_err(|cause| Error::io(format!("write {file}"), cause))
+}
+
+/// Whole blocks of a file, in parts, with zeros for those that the disk cannot read.
+pub(super) async fn read_range(disk: &dyn Disk, file: FileName, bytes: Range<u64>) -> Result<Vec<Bytes>, Error> {
+    let (name, end) = (file.to_string(), bytes.end);
+    let read = |offset: u64| read_piece(disk, &name, offset, PIECE_BYTES.min((end - offset) as usize));
+    let parts = stream::iter(bytes.step_by(PIECE_BYTES)).map(read).buffered(PIECES_IN_FLIGHT).map_ok(Bytes::from_owner);
+    parts.try_collect().await.map_err(|cause| Error::io(format!("read {file}"), cause))
 }
 
 /// The first `length` bytes of a file, or fewer if it is shorter, with zeros for the blocks that the disk

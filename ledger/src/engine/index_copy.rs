@@ -41,15 +41,7 @@ pub(super) async fn write(
     let (file, Some(copy)) = (FileName::IndexCopy(segment.id()), files.compute(encode).await?) else {
         return Ok(false);
     };
-    // A start takes any file of that name for a whole copy.
-    let write = async {
-        let bytes = files.put(FileName::NewIndexCopy, copy).await?;
-        files.rename(FileName::NewIndexCopy, file).await.map(|()| bytes)
-    };
-    let bytes = match write.await {
-        Err(error) if error.is_disk_full() => return files.remove(FileName::NewIndexCopy).await.map(|()| false),
-        written => written?,
-    };
+    let Some(bytes) = files.put_whole(file, copy).await? else { return Ok(false) };
     if shared.layout.segment(segment.id()).is_none() {
         return files.remove(file).await.map(|()| false);
     }

@@ -25,6 +25,7 @@ use crate::{Error, Owner, Position, ReadError, Row, Size, Tag, Tags};
 
 /// Survivors are read in rounds of this many, to keep each stretch of work short.
 const ROWS_PER_READ: usize = 2048;
+const DOWNLOAD_STEP_BYTES: usize = 4 << 20;
 
 struct Survivor {
     position: Position,
@@ -134,9 +135,16 @@ impl Mover {
         let (mut survivors, mut unreadable) = (Vec::with_capacity(rows.len()), BTreeSet::new());
         let mut rest = &rows[..];
         while !rest.is_empty() {
-            let step = self.files.pace.step().await;
-            let rows = rest.split_off(..rows_for(step.bytes, rest)).expect("it has so many");
+            // A download must not keep other work from its turn on the disk.
+            let step = if self.shared.is_only_in_bucket(rest[0].source.file) {
+                None
+            } else {
+                Some(self.files.pace.step().await)
+            };
+            let count = rows_for(step.as_ref().map_or(DOWNLOAD_STEP_BYTES, |step| step.bytes), rest);
+            let (rows, mut is_away) = (rest.split_off(..count).expect("it has so many"), false);
             for (row, payload) in rows.iter().zip(self.shared.read(rows).await) {
+                is_away |= matches!(payload, Err(ReadError::Unavailable(_)));
                 match payload {
                     Ok(payload) => survivors.push(Survivor { position: row.position, tags: row.tags, payload }),
                     Err(ReadError::Released) => {}
@@ -144,6 +152,9 @@ impl Mover {
                 }
             }
             drop(step);
+            if is_away {
+                unreadable.extend(std::mem::take(&mut rest).iter().map(|row| row.position));
+            }
             tokio::task::yield_now().await;
         }
         Ok((survivors, unreadable))

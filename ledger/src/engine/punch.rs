@@ -47,7 +47,8 @@ pub(super) struct Puncher {
 
 impl Puncher {
     pub fn new(shared: Arc<Shared>, files: Rc<Files>, headers: Rc<Headers>) -> Puncher {
-        Puncher { is_possible: files.disk.frees_holes(), shared, files, headers }
+        // A hole frees nothing in a bucket.
+        Puncher { is_possible: files.disk.frees_holes() && shared.remote.is_none(), shared, files, headers }
     }
 
     fn punchable(&self, id: SegmentId) -> Option<Segment> {

@@ -27,6 +27,7 @@ use crate::format::manifest::SegmentKind;
 use crate::layout::{Extent, Segment};
 use crate::shared::Shared;
 use crate::types::SegmentId;
+use crate::visit::Reach;
 
 const TICK: Duration = Duration::from_millis(100);
 const RETRY_DAMAGED_AFTER: Duration = Duration::from_secs(60);
@@ -85,7 +86,7 @@ impl Reclaimer {
         loop {
             if self.shared.layout.read().next_unmeasured(Default::default()).is_some() {
                 let shared = self.shared.clone();
-                self.files.compute(move || shared.measure_releases()).await?;
+                self.files.compute(move || shared.measure_releases(Reach::Bucket)).await?;
             }
             let (segments, now): (Vec<Segment>, _) = (self.shared.layout.segments().collect(), Instant::now());
             if segments.iter().any(Segment::is_dead) {
@@ -112,8 +113,12 @@ impl Reclaimer {
         let (segment_bytes, is_full) = (self.shared.options.segment_bytes, self.shared.full.load(Relaxed));
         // A dead segment is about to become a spare, which it cannot with holes in it.
         let takes_dead = self.space.is_exhausted();
-        let is_workable =
-            |it: &&Segment| it.settled && (takes_dead || !it.is_dead()) && !self.stuck.contains_key(&it.id());
+        let remote = self.shared.remote.clone();
+        if remote.as_ref().is_some_and(|remote| remote.backlog.is_short_of_space()) {
+            // Moves need space, and uploads are what brings it back.
+            return Ok(Round::Waiting);
+        }
+        let is_workable = |it: &&Segment| it.settled && (takes_dead || !it.is_dead()) && self.is_free_to_move(it);
         let segments: Vec<&Segment> = all.iter().filter(is_workable).collect();
         if !is_full {
             if let Some(segment) = segments.iter().find(|segment| self.lacks_sound_index(segment)) {
@@ -121,14 +126,17 @@ impl Reclaimer {
                 self.move_extents(self.shared.layout.extents_in(segment.id())).await?;
                 return Ok(Round::Worked);
             }
-            if let Some(segment) = segments.iter().find(|segment| index_copy::is_owed(segment, segment_bytes)) {
+            if remote.is_none()
+                && let Some(segment) = segments.iter().find(|segment| index_copy::is_owed(segment, segment_bytes))
+            {
                 if !index_copy::write(&self.shared, &self.files, &self.headers, **segment).await? {
                     self.stuck.insert(segment.id(), now + RETRY_DAMAGED_AFTER);
                 }
                 return Ok(Round::Worked);
             }
         }
-        let candidates = segments.iter().map(|it| Candidate::of(it, self.regrouping.leaving_cost(it.id()))).collect();
+        let candidate = |it: &&Segment| Candidate::of(it, self.stored_bytes(it), self.regrouping.leaving_cost(it.id()));
+        let candidates = segments.iter().map(candidate).collect();
         let choice = self.waste.choose(candidates, segment_bytes, is_full, now);
         self.files.pace.set_debt(Debtor::Waste, choice.excess_bytes);
         if self.get_back(choice.ripe).await? {
@@ -138,6 +146,26 @@ impl Reclaimer {
             Round::Idle if choice.excess_bytes > 0 => Round::Waiting,
             round => round,
         })
+    }
+
+    fn is_free_to_move(&self, segment: &Segment) -> bool {
+        let id = segment.id();
+        !self.stuck.contains_key(&id) && self.shared.remote.as_ref().is_none_or(|remote| remote.is_uploaded(id))
+    }
+
+    /// What a segment takes here or in the bucket. One of many small objects is dear to read, and counts as full.
+    fn stored_bytes(&self, segment: &Segment) -> u64 {
+        let (options, holdings) = (&self.shared.options, self.shared.remote.as_ref().map(|it| it.holdings.read()));
+        let in_bucket = holdings.as_ref().and_then(|holdings| holdings.objects(segment.id())).map_or(0, |objects| {
+            let is_splintered = objects.data.len() >= options.objects_per_segment();
+            objects.bytes().max(if is_splintered { options.segment_bytes } else { 0 })
+        });
+        segment.disk_bytes().max(in_bucket)
+    }
+
+    /// Regrouping reads each segment many times over, which only a local file can afford.
+    fn can_regroup(&self, id: SegmentId) -> bool {
+        self.shared.layout.segment(id).is_some_and(|it| it.is_local() && self.is_free_to_move(&it))
     }
 
     fn lacks_sound_index(&self, segment: &Segment) -> bool {
@@ -182,14 +210,19 @@ impl Reclaimer {
         }
         if !self.regrouping.is_under_way() {
             let Some(mut scope) = self.regrouping.scope_of_next_plan(segments, now) else { return Ok(Round::Idle) };
-            scope.segments.retain(|id| !self.stuck.contains_key(id));
-            let (shared, free_bytes) = (self.shared.clone(), self.shared.meters.free_bytes.load(Relaxed));
+            scope.segments.retain(|&id| self.can_regroup(id));
+            let shared = self.shared.clone();
+            let free_bytes = match shared.remote {
+                Some(_) => self.space.capacity().await?,
+                None => shared.meters.free_bytes.load(Relaxed),
+            };
             let plan = move || regroup::plan(&shared.layout, &scope, shared.options.segment_bytes, free_bytes);
             self.regrouping.begin(self.files.compute(plan).await?);
             return Ok(Round::Worked);
         }
         let extents = self.regrouping.take_next(&self.shared.layout, self.move_cost_max());
-        if !self.move_extents(extents).await? {
+        let is_evicted = |it: &Extent| self.shared.layout.segment(it.segment).is_some_and(|it| !it.is_local());
+        if extents.iter().any(is_evicted) || !self.move_extents(extents).await? {
             self.regrouping.give_up(segments);
         }
         Ok(Round::Worked)

@@ -12,9 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use super::files::{Files, read_prefix};
+use super::files::{self, Files, read_prefix};
 use super::handover::{FilledSegment, Handover, OpenSegment};
 use super::headers::Headers;
+use super::joining::{Joining, read_marker};
 use super::leftovers::{Listing, account_for, meet_loss};
 use super::manifest::Manifest;
 use super::pace::Pace;
@@ -26,7 +27,7 @@ use crate::format::manifest::{self, Contents, Counters, Edit, SegmentKind, Segme
 use crate::format::{BLOCK, FileName, Header, frame};
 use crate::layout::{Layout, Segment};
 use crate::shared::{ReadJob, Shared};
-use crate::{Access, Damage, Error, Options};
+use crate::{Access, Bucket, Damage, Error, Options};
 
 pub(super) struct Recovered {
     pub shared: Arc<Shared>,
@@ -39,11 +40,20 @@ pub(super) struct Recovered {
     pub next_frame: u64,
 }
 
-pub(super) async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<Recovered, Error> {
+pub(super) async fn recover(
+    disk: Rc<dyn Disk>,
+    mut options: Options,
+    bucket: Option<Bucket>,
+) -> Result<Recovered, Error> {
     options.check()?;
     let (access, mut random) = (options.access, options.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed));
-    let listing = disk.list().await.map_err(|cause| Error::io("list its files", cause))?;
-    let listing: Listing = listing.into_iter().filter_map(|file| Some((FileName::parse(&file.name)?, file))).collect();
+    let is_partial = bucket.is_none() && check_marker(&*disk, access).await?;
+    let mut joining = match bucket {
+        Some(bucket) => Some(Joining::prepare(&*disk, &options, bucket, &mut random).await?),
+        None => None,
+    };
+    let (first_id, filled_to) = joining.as_ref().map_or((0, None), |it| (it.first_id(), it.filled_to));
+    let listing = files::list(&*disk).await?;
 
     let Contents { version, header, edits, end, owed, loss, mended } =
         read_manifest(&*disk, &listing, &options, random.u64(..)).await?;
@@ -52,27 +62,31 @@ pub(super) async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<
     let layout =
         Layout::from_edits(edits).ok_or_else(|| Damage::new(FileName::Manifest, 0, "an extent lies in no segment"))?;
     options.segment_bytes = header.segment_bytes;
-    let epoch = counters.epoch + u64::from(access != Access::Read);
-    let (mut shared, read_jobs) = Shared::new(disk.mapper(), disk.describe(), options, layout, epoch);
+    let epoch = joining.as_ref().and_then(|it| it.epoch).unwrap_or(counters.epoch + u64::from(access != Access::Read));
+    let remote = joining.as_mut().map(|joining| Arc::new(joining.remote(header.segment_bytes)));
+    let (mut shared, read_jobs) = Shared::new(disk.mapper(), disk.describe(), options, layout, epoch, remote);
+    shared.is_partial = is_partial;
+    shared.must_catch_up = joining.as_ref().is_some_and(|it| it.must_catch_up);
     if access == Access::Read {
         shared.format_version = version;
     }
-    shared.next_ledger.store(counters.next_ledger, Relaxed);
+    shared.next_ledger.store(counters.next_ledger.max(first_id), Relaxed);
 
     let (shared, handover) = (Arc::new(shared), Arc::<Handover>::default());
     let files = Rc::new(Files::new(disk, Pace::new(shared.clone()), shared.clone()));
     let space = Rc::new(Space::new(shared.clone(), files.clone()));
     let past_files = listing.keys().filter_map(|file| file.segment()).max().map_or(0, |id| id + 1);
-    let current = Header { segment: counters.next_segment.max(past_files), manifest_sequence, ..header };
+    let current = Header { segment: counters.next_segment.max(past_files).max(first_id), manifest_sequence, ..header };
     // Mixed with the epoch, so that a fixed seed still never repeats a salt.
     let headers = Rc::new(Headers::new(current, random.u64(..) ^ epoch));
 
     loss.map_or(Ok(()), |damage| meet_loss(&shared, damage))?;
-    if let Some(damage) = mended {
-        shared.report(&damage);
+    for damage in mended.iter().chain(joining.iter().flat_map(|joining| &joining.damage)) {
+        shared.report(damage);
     }
     account_for(&listing, &shared, &files, &headers, &space).await?;
-    let (tail, open) = replay_open_segments(&shared, &files, &listing, counters.first_open_frame).await?;
+    let (tail, open) = replay_open_segments(&shared, &files, &listing, counters.first_open_frame, filled_to).await?;
+    handover.note_applying(tail.next_frame);
     report_missing_files(&shared, &listing);
 
     let manifest_bytes = listing.get(&FileName::Manifest).map_or(0, |file| file.allocated);
@@ -81,7 +95,8 @@ pub(super) async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<
         manifest.adopt(header.salt, end, &owed).await?;
     }
     let is_full = shared.meters.free_bytes.load(Relaxed) < FULL_BELOW_SEGMENTS * header.segment_bytes;
-    if is_full && access == Access::Write {
+    // An epoch's first checkpoint has no place for frames in open segments.
+    if is_full && access == Access::Write && joining.is_none() {
         resume_log(&files, &handover, &tail, open).await?;
     } else {
         open.into_iter().for_each(|(_, filled)| handover.add_filled(filled));
@@ -98,7 +113,18 @@ pub(super) async fn recover(disk: Rc<dyn Disk>, mut options: Options) -> Result<
     if access != Access::Read {
         upkeep.take_over().await?;
     }
+    if let Some(joining) = joining {
+        joining.begin(&*files.disk).await?;
+    }
     Ok(Recovered { shared, files, headers, space, handover, upkeep, read_jobs, next_frame: tail.next_frame })
+}
+
+/// Returns whether the directory has only a part of its store. Without the bucket it can then only be read.
+async fn check_marker(disk: &dyn Disk, access: Access) -> Result<bool, Error> {
+    match read_marker(disk).await? {
+        Some(marker) if access != Access::Read => Err(Error::NeedsBucket { url: marker?.url }),
+        marker => Ok(marker.is_some()),
+    }
 }
 
 /// For an empty directory, the manifest of a new store with this `identity`.
@@ -110,9 +136,7 @@ async fn read_manifest(
 ) -> Result<Contents, Error> {
     match listing.get(&FileName::Manifest) {
         Some(file) => manifest::decode_file(&read_prefix(disk, FileName::Manifest, file.length).await?),
-        None if listing.keys().any(|file| file.segment().is_some()) => {
-            Err(Damage::new(FileName::Manifest, 0, "the file is missing").into())
-        }
+        None if listing.keys().any(|file| file.segment().is_some()) => Err(Damage::missing(FileName::Manifest).into()),
         None if options.access == Access::Read => Err(Error::NoStore),
         None => {
             let header = Header { identity, segment_bytes: options.segment_bytes, ..Header::default() };
@@ -124,21 +148,44 @@ async fn read_manifest(
 }
 
 /// Returns where the log ends, and each open segment with how far the log had come at its end.
+///
+/// Segments that were `filled_to` some frame from the bucket have no torn end, so every frame in them counts.
 async fn replay_open_segments(
     shared: &Shared,
     files: &Files,
     listing: &Listing,
     first_open_frame: u64,
+    filled_to: Option<u64>,
 ) -> Result<(TailScan, Vec<(SegmentRecord, FilledSegment)>), Error> {
     let (mut tail, mut open, access) = (TailScan::new(first_open_frame), Vec::new(), shared.options.access);
     for Segment { record, .. } in shared.layout.segments().filter(Segment::is_open) {
         let bytes = read_open_segment(shared, files, listing, record).await?;
-        tail.scan(FileName::Log(record.id), record.salt, &bytes, access == Access::Salvage, |frame| {
-            let past_ledgers = frame.entries.runs.last().map_or(0, |run| run.first.ledger + 1);
-            shared.next_ledger.fetch_max(past_ledgers, Relaxed);
-            shared.layout.write().apply(record.id, &frame);
-        });
+        tail.scan(
+            FileName::Log(record.id),
+            record.salt,
+            &bytes,
+            access == Access::Salvage || filled_to.is_some(),
+            |frame| {
+                let past_ledgers = frame.entries.runs.last().map_or(0, |run| run.first.ledger + 1);
+                shared.next_ledger.fetch_max(past_ledgers, Relaxed);
+                shared.layout.write().apply(record.id, &frame);
+            },
+        );
         open.push((record, FilledSegment { id: record.id, next_frame: tail.next_frame }));
+    }
+    if let Some(end) = filled_to {
+        if tail.next_frame < end {
+            let (file, offset) = tail.expected_at.unwrap_or((FileName::Manifest, 0));
+            shared.report(&Damage::new(
+                file,
+                offset as u64,
+                format!("the bucket's frame {} is unreadable", tail.next_frame),
+            ));
+            shared.has_lost_writes.store(true, Relaxed);
+        }
+        tail.next_frame = end;
+        open.last_mut().into_iter().for_each(|(_, last)| last.next_frame = end);
+        return Ok((tail, open));
     }
     match tail.damage.take() {
         Some(damage) => meet_loss(shared, damage)?,
@@ -158,7 +205,7 @@ async fn read_open_segment(
 ) -> Result<Bytes, Error> {
     let (file, length) = (FileName::Log(segment.id), shared.options.segment_bytes);
     if !listing.contains_key(&file) {
-        return meet_loss(shared, Damage::new(file, 0, "the file is missing")).map(|()| Bytes::new());
+        return meet_loss(shared, Damage::missing(file)).map(|()| Bytes::new());
     }
     if shared.options.access != Access::Read {
         // A killed process's last writes may be readable and not yet durable.
@@ -179,10 +226,13 @@ async fn read_open_segment(
 }
 
 fn report_missing_files(shared: &Shared, listing: &Listing) {
+    let is_in_bucket = |file| shared.remote.as_ref().is_some_and(|remote| remote.holdings.read().end(file) > 0);
     for segment in shared.layout.segments().filter(|segment| !segment.is_open() && !segment.is_dead()) {
         let index = (segment.record.kind != SegmentKind::Unindexed).then_some(FileName::Index(segment.id()));
-        for file in index.into_iter().chain([segment.file()]).filter(|file| !listing.contains_key(file)) {
-            shared.report(&Damage::new(file, 0, "the file is missing"));
+        for file in
+            index.into_iter().chain([segment.file()]).filter(|file| !listing.contains_key(file) && !is_in_bucket(*file))
+        {
+            shared.report(&Damage::missing(file));
         }
     }
 }

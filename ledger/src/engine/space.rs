@@ -21,6 +21,7 @@ use crate::disk::FileInfo;
 use crate::format::manifest::SegmentKind;
 use crate::format::{BLOCK, FileName, Header};
 use crate::layout::Segment;
+use crate::remote::Remote;
 use crate::shared::Shared;
 use crate::traffic::Load;
 
@@ -30,6 +31,18 @@ const SPARES_MAX: usize = 24;
 const SPARE_PERIOD: Duration = Duration::from_millis(1500);
 /// The store is full below this many segments of room, and stays so until one more fits.
 pub(super) const FULL_BELOW_SEGMENTS: u64 = 4;
+
+/// With a bucket, writers are slowed below this many.
+const SHORT_BELOW_SEGMENTS: u64 = 2;
+
+/// Counts a file's space for as long as it lives.
+pub(super) struct Leaving<'a>(&'a Cell<u64>, u64);
+
+impl Drop for Leaving<'_> {
+    fn drop(&mut self) {
+        self.0.update(|bytes| bytes - self.1);
+    }
+}
 
 /// Dead segments' files, fully allocated and ready for reuse.
 #[derive(Default)]
@@ -76,8 +89,11 @@ pub(super) struct Space {
     spares: RefCell<Spares>,
     /// Files to unlink, with the space that they take.
     trash: RefCell<VecDeque<(FileName, u64)>>,
-    /// The space of the file that is being unlinked.
+    /// The space of the files that are being unlinked or evicted.
     leaving_bytes: Cell<u64>,
+    manifest_bytes: Cell<u64>,
+    /// What a directory that began above its local size may take. It only falls.
+    allowance: Cell<u64>,
     has_reserve: Cell<bool>,
     is_exhausted: Cell<bool>,
     freeing_due: Notify,
@@ -85,8 +101,66 @@ pub(super) struct Space {
 
 impl Space {
     pub fn new(shared: Arc<Shared>, files: Rc<Files>) -> Space {
-        let (spares, trash, leaving_bytes, has_reserve, is_exhausted, freeing_due) = Default::default();
-        Space { shared, files, spares, trash, leaving_bytes, has_reserve, is_exhausted, freeing_due }
+        let (spares, trash, leaving_bytes, manifest_bytes, has_reserve, is_exhausted, freeing_due) = Default::default();
+        let allowance = Cell::new(u64::MAX);
+        Space {
+            shared,
+            files,
+            spares,
+            trash,
+            leaving_bytes,
+            manifest_bytes,
+            allowance,
+            has_reserve,
+            is_exhausted,
+            freeing_due,
+        }
+    }
+
+    pub fn count_while_leaving(&self, bytes: u64) -> Leaving<'_> {
+        self.leaving_bytes.update(|leaving| leaving + bytes);
+        Leaving(&self.leaving_bytes, bytes)
+    }
+
+    /// The space of the segments' files.
+    pub fn listed_bytes(&self) -> u64 {
+        self.shared.layout.segments().map(|segment| segment.disk_bytes()).sum()
+    }
+
+    fn spare_bytes(&self) -> u64 {
+        self.spares.borrow().files.len() as u64 * self.segment_bytes()
+    }
+
+    fn trash_bytes(&self) -> u64 {
+        self.trash.borrow().iter().map(|(_, bytes)| bytes).sum::<u64>() + self.leaving_bytes.get()
+    }
+
+    fn fixed_bytes(&self) -> u64 {
+        self.manifest_bytes.get() + if self.has_reserve.get() { self.reserve_bytes() } else { 0 }
+    }
+
+    fn used_bytes(&self) -> u64 {
+        self.listed_bytes() + self.spare_bytes() + self.trash_bytes() + self.fixed_bytes()
+    }
+
+    fn local_bytes(&self) -> Option<u64> {
+        self.shared.remote.as_ref()?.bucket.local_bytes
+    }
+
+    /// The most that the segments' files could take.
+    pub async fn capacity(&self) -> Result<u64, Error> {
+        let on_the_volume = self.files.free_bytes().await?.saturating_add(self.used_bytes());
+        Ok(on_the_volume.min(self.local_bytes().unwrap_or(u64::MAX)).saturating_sub(self.fixed_bytes()))
+    }
+
+    /// A directory that is larger than its local size goes on serving while it shrinks.
+    pub async fn free_for_the_log(&self) -> Result<u64, Error> {
+        let free = self.files.free_bytes().await?;
+        let Some(limit) = self.local_bytes() else { return Ok(free) };
+        let used = self.used_bytes();
+        let needed = if used > limit { used + FULL_BELOW_SEGMENTS * self.segment_bytes() } else { limit };
+        self.allowance.update(|allowance| allowance.min(needed));
+        Ok(free.min(self.allowance.get().saturating_sub(used)))
     }
 
     fn segment_bytes(&self) -> u64 {
@@ -122,19 +196,24 @@ impl Space {
         let (shared, id) = (&self.shared, segment.id());
         shared.indexes.forget(id);
         shared.meters.reclaimed_bytes.fetch_add(segment.disk_bytes(), Relaxed);
-        // A punched file is not reused: writing into its holes could need space.
-        let is_whole = segment.record.kind != SegmentKind::Cold && segment.data_bytes >= self.segment_bytes();
-        if !shared.forget_damage(segment.file()) && is_whole {
-            self.spares.borrow_mut().files.push(segment.file());
-        } else {
-            self.discard(segment.file(), segment.data_bytes);
-        }
+        self.take_data_file(&segment, segment.file());
         for (file, bytes) in
             [(FileName::Index(id), segment.index_bytes), (FileName::IndexCopy(id), segment.index_copy_bytes)]
         {
             if shared.forget_damage(file) || bytes > 0 {
                 self.discard(file, bytes);
             }
+        }
+    }
+
+    /// Takes over the file that has held a segment's entries, under the name that it has now.
+    pub fn take_data_file(&self, segment: &Segment, file: FileName) {
+        // A punched file is not reused: writing into its holes could need space.
+        let is_whole = segment.record.kind != SegmentKind::Cold && segment.data_bytes >= self.segment_bytes();
+        if !self.shared.forget_damage(segment.file()) && is_whole {
+            self.spares.borrow_mut().files.push(file);
+        } else {
+            self.discard(file, segment.data_bytes);
         }
     }
 
@@ -155,10 +234,10 @@ impl Space {
         loop {
             let mut freed_bytes = 0;
             while let Some((file, bytes)) = self.next_to_free() {
-                self.leaving_bytes.set(bytes);
+                let _counted = self.count_while_leaving(bytes);
                 self.empty(file, bytes).await?;
                 self.files.remove(file).await?;
-                freed_bytes += self.leaving_bytes.take();
+                freed_bytes += bytes;
             }
             if freed_bytes >= self.segment_bytes()
                 && (self.files.pace.load() == Load::Quiet || self.shared.full.load(Relaxed))
@@ -213,17 +292,19 @@ impl Space {
         let (free, segment_bytes, meters) = (self.files.free_bytes().await?, self.segment_bytes(), &self.shared.meters);
         // The manifest has been written, or its writer would not be here.
         self.is_exhausted.set(false);
-        let mut spares = self.spares.borrow_mut();
-        spares.count_unused();
-        if spares.surplus() > 0 {
+        self.manifest_bytes.set(manifest_bytes);
+        self.spares.borrow_mut().count_unused();
+        let (surplus, spare_bytes, trash_bytes) =
+            (self.spares.borrow().surplus(), self.spare_bytes(), self.trash_bytes());
+        if surplus > 0 {
             self.freeing_due.notify_one();
         }
-        let spare_bytes = spares.files.len() as u64 * segment_bytes;
-        let trash_bytes = self.trash.borrow().iter().map(|(_, bytes)| bytes).sum::<u64>() + self.leaving_bytes.get();
-        self.files.pace.set_debt(Debtor::Trash, trash_bytes + spares.surplus() as u64 * segment_bytes);
-        let reserve_bytes = if self.has_reserve.get() { self.reserve_bytes() } else { 0 };
-        meters.unlisted_bytes.store(spare_bytes + trash_bytes + reserve_bytes + manifest_bytes, Relaxed);
+        self.files.pace.set_debt(Debtor::Trash, trash_bytes + surplus as u64 * segment_bytes);
+        meters.unlisted_bytes.store(spare_bytes + trash_bytes + self.fixed_bytes(), Relaxed);
         meters.free_bytes.store(free, Relaxed);
+        if let Some(remote) = &self.shared.remote {
+            return self.watch_uploads(remote).await;
+        }
 
         let (room, was_full) = (free.saturating_add(spare_bytes), self.shared.full.load(Relaxed));
         let is_full = room < (FULL_BELOW_SEGMENTS + u64::from(was_full)) * segment_bytes;
@@ -237,6 +318,19 @@ impl Space {
             (true, false) => tracing::info!("the disk has room again"),
             _ => {}
         }
+        Ok(())
+    }
+
+    /// With a bucket, space comes back with every upload. So the store is full only while those have stalled.
+    async fn watch_uploads(&self, remote: &Remote) -> Result<(), Error> {
+        let room = self.capacity().await?.saturating_sub(self.listed_bytes());
+        let is_full = remote.backlog.note_space(room < SHORT_BELOW_SEGMENTS * self.segment_bytes());
+        match (self.shared.full.swap(is_full, Relaxed), is_full) {
+            (false, true) => tracing::warn!("the local space is spent, and uploads to the bucket make no progress"),
+            (true, false) => tracing::info!("uploads to the bucket go on"),
+            _ => {}
+        }
+        self.shared.progress.notify_waiters();
         Ok(())
     }
 

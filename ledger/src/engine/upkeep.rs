@@ -8,17 +8,18 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::files::Files;
-use super::handover::{FilledSegment, Handover, OpenSegment};
+use super::handover::{FilledSegment, Handover, OpenSegment, Recorded};
 use super::headers::Headers;
 use super::manifest::Manifest;
 use super::space::Space;
-use crate::Error;
 use crate::disk::Buffer;
 use crate::format::index::IndexBuilder;
-use crate::format::manifest::{SegmentKind, SegmentRecord};
+use crate::format::manifest::{Edit, SegmentKind, SegmentRecord};
 use crate::format::{BLOCK, FileName, Header};
 use crate::layout::{Rows, Segment};
+use crate::remote::Remote;
 use crate::shared::Shared;
+use crate::{Durability, Error};
 
 const READY_SEGMENTS: usize = 2;
 /// Traffic is light while a segment lasts longer than this.
@@ -53,9 +54,43 @@ impl Upkeep {
     pub async fn take_over(&mut self) -> Result<(), Error> {
         self.seal_filled().await?;
         self.files.sync_directory().await?;
-        let dead = self.remove_dead_segments();
+        let dead = self.remove_dead_segments(None);
         self.record(dead, WhenFull::Fail).await?;
+        if let Some(remote) = &self.shared.remote {
+            self.pass_on_everything(remote);
+        }
         self.space.watch(self.manifest.disk_bytes()).await
+    }
+
+    /// An epoch's first checkpoint has all that its start has found, so it depends on no earlier one.
+    fn pass_on_everything(&self, remote: &Remote) {
+        let layout = &self.shared.layout;
+        let ids = remote.holdings.read().ids();
+        ids.into_iter()
+            .filter(|&id| layout.segment(id).is_none())
+            .for_each(|id| drop(remote.holdings.write().remove(id)));
+        let mut snapshot = self.for_the_bucket(&layout.snapshot(self.manifest.counters(self.first_open_frame)));
+        for (record, owed_bytes) in &mut snapshot.sealed {
+            if remote.holdings.read().objects(record.id).is_none() {
+                *owed_bytes = layout.segment(record.id).map_or(0, |segment| segment.data_bytes);
+                remote.backlog.add(0, *owed_bytes);
+            }
+        }
+        self.handover.add_recorded(Recorded { is_worth_a_checkpoint: true, ..snapshot });
+    }
+
+    fn for_the_bucket(&self, edit: &Edit) -> Recorded {
+        let sealed = edit.segments.iter().filter(|segment| segment.kind != SegmentKind::Open);
+        let sealed: Vec<_> = sealed.map(|&segment| (segment, 0)).collect();
+        Recorded {
+            encoded: edit.encode(),
+            manifest_sequence: self.headers.manifest_sequence(),
+            first_open_frame: edit.counters.first_open_frame,
+            frames: self.handover.applied_frames(),
+            is_worth_a_checkpoint: !sealed.is_empty() || !edit.removed_segments.is_empty(),
+            removed: edit.removed_segments.clone(),
+            sealed,
+        }
     }
 
     pub async fn run(mut self) -> Result<(), Error> {
@@ -73,10 +108,13 @@ impl Upkeep {
                 // The manifest must not name a file whose name a power cut could still lose.
                 self.files.sync_directory().await?;
             }
-            let dead = self.remove_dead_segments();
+            let dead = self.remove_dead_segments(self.shared.remote.as_deref());
             let has_freed = !dead.is_empty();
             if self.shared.layout.read().needs_record() {
-                self.record(dead, WhenFull::Wait).await?;
+                let edit = self.record(dead, WhenFull::Wait).await?;
+                if self.shared.remote.is_some() {
+                    self.handover.add_recorded(self.for_the_bucket(&edit));
+                }
             }
             if let Some(segment) = prepared {
                 self.handover.add_ready(segment);
@@ -100,21 +138,27 @@ impl Upkeep {
             self.handover.reclaim_due.notify_one();
         }
         self.shared.recent_reads.lock().drop_old();
+        if let Some(remote) = &self.shared.remote {
+            remote.downloads.drop_unused();
+            self.handover.eviction_due.notify_one();
+        }
         Ok(())
     }
 
-    /// Their files are needed until the next record is durable.
-    fn remove_dead_segments(&self) -> Vec<Segment> {
+    /// Their files are needed until the next record is durable, and until `remote` has them: its log may not have
+    /// come to their releases yet.
+    fn remove_dead_segments(&self, remote: Option<&Remote>) -> Vec<Segment> {
         let remove = |segment: Segment| {
             let mut layout = self.shared.layout.write();
             // Under the lock: a backup counts itself before it copies the layout.
             (!self.shared.is_backing_up()).then(|| layout.remove_segment(segment.id()))
         };
-        self.shared.layout.segments().filter(Segment::is_dead).filter_map(remove).collect()
+        let can_go = |it: &Segment| it.is_dead() && remote.is_none_or(|remote| remote.is_uploaded(it.id()));
+        self.shared.layout.segments().filter(can_go).filter_map(remove).collect()
     }
 
     /// Durably records the layout as it is now, and then lets the `dead` segments go.
-    async fn record(&mut self, dead: Vec<Segment>, when_full: WhenFull) -> Result<(), Error> {
+    async fn record(&mut self, dead: Vec<Segment>, when_full: WhenFull) -> Result<Edit, Error> {
         let changes = self.shared.layout.write().take_changes();
         let edit = self.shared.layout.edit(changes, self.manifest.counters(self.first_open_frame));
         let encoded = edit.encode();
@@ -138,7 +182,7 @@ impl Upkeep {
             self.space.let_go(segment);
         }
         self.handover.reclaim_due.notify_one();
-        Ok(())
+        Ok(edit)
     }
 
     /// Writes the index of each filled segment. The caller syncs the directory and records them.
@@ -196,7 +240,7 @@ impl Upkeep {
     /// Turns a spare or a new file into an open segment; `None` if the disk has no room for one.
     async fn prepare(&self, write_ahead: bool) -> Result<Option<OpenSegment>, Error> {
         let (spare, length) = (self.space.take_spare(), self.shared.options.segment_bytes);
-        if spare.is_none() && self.files.free_bytes().await? < length {
+        if spare.is_none() && self.space.free_for_the_log().await? < length {
             return Ok(None);
         }
         let header = self.headers.of_new_segment();
@@ -206,7 +250,10 @@ impl Upkeep {
                 Some(spare) => self.files.rename(spare, file).await?,
                 None => {
                     self.files.create(file, length).await?;
-                    if write_ahead {
+                    // Beside an upload, the time that it saves does not show.
+                    if write_ahead
+                        && self.shared.remote.as_ref().is_none_or(|it| it.bucket.durability == Durability::Disk)
+                    {
                         self.write_zeros(file).await?;
                     }
                 }

@@ -35,8 +35,8 @@ pub(super) struct Candidate {
 
 impl Candidate {
     /// `leaving_cost` is that of entries whose bytes are not to count as waste yet.
-    pub fn of(segment: &Segment, leaving_cost: u64) -> Candidate {
-        let (live_cost, disk_bytes) = (cost(segment.live), segment.disk_bytes());
+    pub fn of(segment: &Segment, disk_bytes: u64, leaving_cost: u64) -> Candidate {
+        let (live_cost, disk_bytes) = (cost(segment.live), disk_bytes.max(1));
         let is_cold = segment.record.kind == SegmentKind::Cold;
         // Compression has changed what a cold segment's entries take.
         let scale = if is_cold { disk_bytes as f64 / segment.record.original_cost.max(1) as f64 } else { 1.0 };

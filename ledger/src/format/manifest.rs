@@ -3,6 +3,8 @@
 //! The header and each record are there twice, so no one bad block costs anything. Nothing relies on a
 //! record until its second copy is written, so a bad one at the end can be dropped without loss.
 
+use std::collections::BTreeMap;
+
 use roaring::RoaringBitmap;
 
 use super::codec::{Reader, put_bitmap, put_varint, put_varints};
@@ -41,6 +43,15 @@ pub struct SegmentRecord {
     pub original_cost: u64,
 }
 
+impl SegmentRecord {
+    pub fn file(&self) -> FileName {
+        match self.kind {
+            SegmentKind::Cold => FileName::Cold(self.id),
+            _ => FileName::Log(self.id),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ExtentRecord {
     pub first: Position,
@@ -57,7 +68,7 @@ pub struct ExtentRecord {
 }
 
 /// Removals apply first. A segment or an extent replaces the one with its id.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Edit {
     pub counters: Counters,
     pub removed_segments: Vec<SegmentId>,
@@ -67,6 +78,24 @@ pub struct Edit {
 }
 
 impl Edit {
+    /// The snapshot that these lead to, the first being one.
+    pub fn fold(edits: impl IntoIterator<Item = Edit>) -> Edit {
+        let (mut counters, mut segments, mut extents) = (Counters::default(), BTreeMap::new(), BTreeMap::new());
+        for edit in edits {
+            for id in edit.removed_segments {
+                segments.remove(&id);
+            }
+            for first in edit.removed_extents {
+                extents.remove(&first);
+            }
+            segments.extend(edit.segments.into_iter().map(|record| (record.id, record)));
+            extents.extend(edit.extents.into_iter().map(|record| (record.first, record)));
+            counters = edit.counters;
+        }
+        let (segments, extents) = (segments.into_values().collect(), extents.into_values().collect());
+        Edit { counters, segments, extents, ..Edit::default() }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         let out = &mut bytes;

@@ -1,5 +1,7 @@
 //! The bytes on disk, as `docs/formats.md` describes them. No I/O happens here, and no input panics.
 
+pub mod bucket;
+pub mod checkpoint;
 pub mod codec;
 pub mod cold;
 pub mod frame;
@@ -27,6 +29,8 @@ pub enum FileName {
     NewManifest,
     NewIndexCopy,
     Reserve,
+    Marker,
+    NewMarker,
     /// Not in a data directory.
     Backup,
     Log(SegmentId),
@@ -40,9 +44,21 @@ impl FileName {
     pub fn parse(name: &str) -> Option<FileName> {
         let id = name.split('.').next().and_then(|id| id.parse().ok()).filter(|&id| id < 1 << 62).unwrap_or(0);
         use FileName::*;
-        [Lock, Manifest, NewManifest, NewIndexCopy, Reserve, Log(id), Cold(id), Index(id), IndexCopy(id)]
-            .into_iter()
-            .find(|file| file.to_string() == name)
+        [
+            Lock,
+            Manifest,
+            NewManifest,
+            NewIndexCopy,
+            Reserve,
+            Marker,
+            NewMarker,
+            Log(id),
+            Cold(id),
+            Index(id),
+            IndexCopy(id),
+        ]
+        .into_iter()
+        .find(|file| file.to_string() == name)
     }
 
     /// The kind of a file that has lost its name.
@@ -65,6 +81,7 @@ impl FileName {
             FileName::Lock => b"EBBLLOCK",
             FileName::Manifest | FileName::NewManifest => b"EBBLMANI",
             FileName::Reserve => b"EBBLRESV",
+            FileName::Marker | FileName::NewMarker => b"EBBLBUCK",
             FileName::Backup => b"EBBLBACK",
             FileName::Log(_) => b"EBBLSEGM",
             FileName::Cold(_) => b"EBBLCOLD",
@@ -82,6 +99,8 @@ impl fmt::Display for FileName {
             FileName::NewManifest => f.write_str("MANIFEST.new"),
             FileName::NewIndexCopy => f.write_str("INDEX-COPY.new"),
             FileName::Reserve => f.write_str("RESERVE"),
+            FileName::Marker => f.write_str("BUCKET"),
+            FileName::NewMarker => f.write_str("BUCKET.new"),
             FileName::Backup => f.write_str("the backup"),
             FileName::Log(id) => write!(f, "{id:010}.seg"),
             FileName::Cold(id) => write!(f, "{id:010}.cold"),

@@ -68,6 +68,10 @@ impl Extent {
         Position { entry: self.last, ..self.first }
     }
 
+    pub fn last_live(&self) -> Position {
+        Position { entry: self.live_entries().max().unwrap_or(self.last), ..self.first }
+    }
+
     pub fn spans(&self, position: Position) -> bool {
         (self.first..=self.last_position()).contains(&position)
     }

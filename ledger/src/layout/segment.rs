@@ -48,10 +48,12 @@ impl Segment {
     }
 
     pub fn file(&self) -> FileName {
-        match self.record.kind {
-            SegmentKind::Cold => FileName::Cold(self.id()),
-            _ => FileName::Log(self.id()),
-        }
+        self.record.file()
+    }
+
+    /// Whether its file is in the data directory, and not only in the bucket.
+    pub fn is_local(&self) -> bool {
+        self.data_bytes > 0
     }
 
     pub fn disk_bytes(&self) -> u64 {

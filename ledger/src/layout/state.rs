@@ -51,18 +51,9 @@ pub(crate) struct Layout {
 impl Layout {
     /// Replays the manifest. `None` if an extent names a segment that it does not list.
     pub fn from_edits(edits: Vec<Edit>) -> Option<Layout> {
-        let (mut layout, mut extents) = (Layout::default(), BTreeMap::new());
-        for edit in edits {
-            for id in edit.removed_segments {
-                layout.segments.remove(&id);
-            }
-            for first in edit.removed_extents {
-                extents.remove(&first);
-            }
-            layout.segments.extend(edit.segments.into_iter().map(|record| (record.id, Segment::new(record, 0))));
-            extents.extend(edit.extents.into_iter().map(|record| (record.first, record)));
-        }
-        for record in extents.into_values() {
+        let (mut layout, snapshot) = (Layout::default(), Edit::fold(edits));
+        layout.segments.extend(snapshot.segments.into_iter().map(|record| (record.id, Segment::new(record, 0))));
+        for record in snapshot.extents {
             layout.segments.get(&record.segment).filter(|segment| !segment.is_open())?;
             layout.insert_extent(record.owner, Extent::from_record(record));
         }

@@ -27,7 +27,7 @@ pub async fn open_with(disk: &FakeDisk, access: Access, segment_bytes: u64) -> R
     let mut options = Options::default();
     (options.access, options.segment_bytes, options.seed) = (access, segment_bytes, Some(7));
     (options.cache_bytes, options.sorted_tags) = (16 << 10, vec![SORTED]);
-    let (store, engine) = Store::open_on(disk.clone(), options).await?;
+    let (store, engine) = Store::open_on(disk.clone(), options, None).await?;
     tokio::task::spawn_local(engine);
     Ok(store)
 }
@@ -86,13 +86,16 @@ pub async fn contents(store: &Store) -> Entries {
     entries
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Change {
     added: Entries,
     released: Vec<Position>,
 }
 
+#[derive(Clone)]
 pub struct Workload {
+    /// All that has been confirmed.
+    history: Vec<Change>,
     random: fastrand::Rng,
     pub confirmed: Entries,
     unconfirmed: VecDeque<Change>,
@@ -106,6 +109,7 @@ impl Workload {
         let random = fastrand::Rng::with_seed(seed);
         Workload {
             random,
+            history: Vec::new(),
             confirmed: Entries::new(),
             unconfirmed: VecDeque::new(),
             highest_confirmed_ledger: 0,
@@ -137,8 +141,15 @@ impl Workload {
         let change = self.unconfirmed.pop_front().unwrap();
         self.highest_confirmed_ledger =
             change.added.keys().map(|position| position.ledger).fold(self.highest_confirmed_ledger, u64::max);
+        self.history.push(change.clone());
         self.confirmed.extend(change.added);
         change.released.iter().for_each(|position| drop(self.confirmed.remove(position)));
+    }
+
+    /// The ledgers that it has ever appended to end below this.
+    pub fn ledgers_end(&self) -> u64 {
+        let unconfirmed = self.unconfirmed.iter().flat_map(|change| change.added.keys());
+        unconfirmed.map(|position| position.ledger).fold(self.highest_confirmed_ledger, u64::max) + 1
     }
 
     /// Commits `rounds` groups of batches that are in flight together.
@@ -165,6 +176,12 @@ impl Workload {
             }
         }
         Ok(())
+    }
+
+    /// For a lost disk: any number of the last batches may be gone too.
+    pub fn forget_confirmations(&mut self) {
+        self.unconfirmed = self.history.drain(..).chain(self.unconfirmed.drain(..)).collect();
+        self.confirmed.clear();
     }
 
     /// The store must hold what it confirmed, plus whole batches from the front of the rest.

@@ -8,19 +8,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use ledger::inspect;
+use ledger::{Bucket, inspect};
 use serde_json::{Value, json};
 
 use super::output;
 use crate::model::name::TopicName;
 use crate::shard::storage::LedgerKind;
 use crate::wire::message::Entry;
-pub use survey::Survey;
+pub use survey::{Source, Survey};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ebbline dump data\n  ebbline dump data --ledger 7\n  ebbline dump data --verify")]
 pub struct Args {
-    /// A data directory, or one file of it
+    /// A data directory, one file of it, or a bucket such as s3://bucket/prefix
     path: PathBuf,
     /// Show this ledger's entries, decoded
     #[arg(long, value_name = "ID")]
@@ -75,16 +75,16 @@ fn describe_lone_file(path: &Path, limit: usize) -> anyhow::Result<Value> {
     )
 }
 
-async fn describe(args: &Args) -> anyhow::Result<Value> {
+async fn describe(args: &Args, bucket: Option<Bucket>) -> anyhow::Result<Value> {
     let limit = if args.limit == 0 { usize::MAX } else { args.limit };
-    let is_directory = std::fs::metadata(&args.path)?.is_dir();
+    let is_directory = bucket.is_some() || std::fs::metadata(&args.path)?.is_dir();
     let directory = if is_directory {
         &args.path
     } else {
         args.path.parent().filter(|parent| parent != &Path::new("")).unwrap_or(Path::new("."))
     };
     let file = args.path.file_name().and_then(|name| name.to_str()).filter(|_| !is_directory);
-    let survey = Survey::take(directory).await;
+    let survey = Survey::take(&bucket.map_or_else(|| Source::Directory(directory.into()), Source::Bucket)).await;
     // An index stands for its segment, and the manifest for the whole directory.
     let stem = file.filter(|&name| name != "MANIFEST").map(|name| name.split('.').next().unwrap_or(name));
     let is_wanted =
@@ -93,6 +93,9 @@ async fn describe(args: &Args) -> anyhow::Result<Value> {
         return describe_lone_file(&args.path, limit);
     }
     let mut survey = survey?;
+    if inspect::is_partial(&survey.store) {
+        output::notice("This directory belongs to a bucket. What is only there is neither shown in full nor checked.");
+    }
     survey.segments.retain(is_wanted);
     if args.verify {
         survey.verify().await?;
@@ -118,7 +121,8 @@ async fn describe(args: &Args) -> anyhow::Result<Value> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let report = describe(&args).await.with_context(|| args.path.display().to_string())?;
+    let bucket = args.path.to_str().filter(|path| path.contains("://")).map(Bucket::new).transpose()?;
+    let report = describe(&args, bucket).await.with_context(|| args.path.display().to_string())?;
     if args.json { output::json(&report) } else { text::print(&report) }?;
     match output::items(&report["damage"]) {
         _ if !args.verify => {}

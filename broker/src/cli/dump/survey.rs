@@ -1,14 +1,15 @@
-//! A data directory opened for reading, with the catalogue that gives its ledgers names.
+//! A data directory or a bucket opened for reading, with the catalogue that gives its ledgers names.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use bytes::Bytes;
 use cursor::{Position, PositionSet};
 use ledger::inspect::{self, SegmentInfo};
-use ledger::{Access, Damage, LedgerInfo, Owner, Store};
+use ledger::{Access, Bucket, Damage, LedgerInfo, Owner, Store};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::model::ids::{TopicId, id_before};
 use crate::model::name::TopicName;
@@ -25,8 +26,36 @@ const LOOKS_MAX: usize = 8;
 const HOLES_SHOWN: usize = 100;
 const DAMAGE_SHOWN: usize = 1000;
 
+#[derive(Clone)]
+pub enum Source {
+    Directory(PathBuf),
+    Bucket(Bucket),
+}
+
+impl Source {
+    /// A bucket is read through a scratch directory, which lasts as long as the second result.
+    async fn open(&self) -> Result<(Store, Option<TempDir>), ledger::Error> {
+        let options = store_options(Access::Read);
+        match self {
+            Source::Directory(path) => Ok((Store::open(path, options).await?, None)),
+            Source::Bucket(bucket) => {
+                let scratch = TempDir::with_prefix("ebbline-dump-");
+                let scratch = scratch
+                    .map_err(|cause| ledger::Error::Bucket(format!("cannot make a scratch directory: {cause}")))?;
+                Ok((Store::open_with_bucket(scratch.path(), options, bucket.clone()).await?, Some(scratch)))
+            }
+        }
+    }
+
+    fn file(&self, name: &str) -> Option<PathBuf> {
+        let Source::Directory(path) = self else { return None };
+        Some(path.join(name))
+    }
+}
+
 pub struct Survey {
-    path: PathBuf,
+    source: Source,
+    _scratch: Option<TempDir>,
     pub store: Store,
     catalogue: Catalogue,
     ledgers: BTreeMap<u64, LedgerInfo>,
@@ -48,8 +77,8 @@ pub fn describe_damage(damage: &[Damage]) -> Value {
 }
 
 impl Survey {
-    pub async fn take(path: &Path) -> Result<Survey, ledger::Error> {
-        let mut survey = Survey::look(path).await;
+    pub async fn take(source: &Source) -> Result<Survey, ledger::Error> {
+        let mut survey = Survey::look(source).await;
         for _ in 1..LOOKS_MAX {
             let findings = |survey: &Result<Survey, ledger::Error>| {
                 survey.as_ref().map(|survey| survey.damage.clone()).map_err(ToString::to_string)
@@ -58,7 +87,7 @@ impl Survey {
             if first == Ok(Vec::new()) {
                 break;
             }
-            survey = Survey::look(path).await;
+            survey = Survey::look(source).await;
             if findings(&survey) == first {
                 break;
             }
@@ -66,11 +95,12 @@ impl Survey {
         survey
     }
 
-    async fn look(path: &Path) -> Result<Survey, ledger::Error> {
-        let store = Store::open(path, store_options(Access::Read)).await?;
+    async fn look(source: &Source) -> Result<Survey, ledger::Error> {
+        let (store, _scratch) = source.open().await?;
         let (catalogue, catalogue_damage) = Catalogue::load(&store, &mut Inventory::of(&store)).await?;
         Ok(Survey {
-            path: path.into(),
+            source: source.clone(),
+            _scratch,
             ledgers: store.ledgers().into_iter().map(|ledger| (ledger.id, ledger)).collect(),
             topics: catalogue
                 .records()
@@ -92,21 +122,23 @@ impl Survey {
         let (mut suspects, bar) = (Vec::new(), indicatif::ProgressBar::new(self.segments.len() as u64));
         for segment in bar.wrap_iter(self.segments.iter()) {
             suspects.extend(inspect::verify(&self.store, segment).await?.into_iter().map(|(position, _)| position));
-            match inspect::check_header(&self.path.join(&segment.file)) {
-                Err(ledger::Error::Damaged(damage)) if segment.live.entries > 0 => self.damage.push(damage),
+            match self.source.file(&segment.file).map(|path| inspect::check_header(&path)) {
+                Some(Err(ledger::Error::Damaged(damage))) if segment.live.entries > 0 => self.damage.push(damage),
                 _ => {}
             }
         }
         bar.finish_and_clear();
         // That of an index costs no entry. One that is gone may have been freed by a running broker.
-        let is_of_an_index = |damage: &Damage| damage.file.contains(".idx") && self.path.join(&damage.file).exists();
+        let is_of_an_index = |damage: &Damage| {
+            damage.file.contains(".idx") && self.source.file(&damage.file).is_none_or(|path| path.exists())
+        };
         self.damage.extend(self.store.damage().into_iter().filter(is_of_an_index));
         // Damage is what is still unreadable when looked up afresh; the rest was moved or released.
         for _ in 0..2 {
             if suspects.is_empty() {
                 break;
             }
-            let fresh = Store::open(&self.path, store_options(Access::Read)).await?;
+            let (fresh, _scratch) = self.source.open().await?;
             let (mut still, mut found) = (Vec::new(), Vec::new());
             for rows in fresh.rows(suspects.iter().copied()).chunks(1024) {
                 for (row, read) in rows.iter().zip(fresh.read(rows).await) {
@@ -178,7 +210,8 @@ impl Survey {
         let segments = self.segments.iter().map(|segment| {
             json!({
                 "file": segment.file, "state": segment.state, "diskBytes": segment.disk_bytes, "liveEntries": segment.live.entries,
-                "liveBytes": segment.live.bytes, "deadBytes": segment.disk_bytes.saturating_sub(segment.live.bytes),
+                "liveBytes": segment.live.bytes, "deadBytes": segment.disk_bytes.max(segment.bucket_bytes).saturating_sub(segment.live.bytes),
+                "bucketBytes": segment.bucket_bytes,
             })
         });
         let mut report =
@@ -198,7 +231,9 @@ impl Survey {
         });
         report["epoch"] = self.store.epoch().into();
         (report["diskBytes"], report["liveBytes"]) = (stats.disk_bytes.into(), stats.live.bytes.into());
-        report["deadBytes"] = stats.disk_bytes.saturating_sub(stats.live.bytes).into();
+        let bucket_bytes = self.store.bucket_stats().map(|bucket| bucket.bytes);
+        report["bucketBytes"] = bucket_bytes.into();
+        report["deadBytes"] = bucket_bytes.unwrap_or(stats.disk_bytes).saturating_sub(stats.live.bytes).into();
         (report["topics"], report["ledgers"]) = (topics.into(), ledgers.collect());
         Ok(report)
     }

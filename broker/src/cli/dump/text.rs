@@ -22,10 +22,12 @@ fn listed(values: &Value, most: usize) -> String {
 }
 
 pub fn print(report: &Value) -> anyhow::Result<()> {
+    let (stored, place) =
+        if report["bucketBytes"].is_null() { ("diskBytes", "on disk") } else { ("bucketBytes", "in the bucket") };
     if !report["epoch"].is_null() {
-        let [disk, live, dead] = ["diskBytes", "liveBytes", "deadBytes"].map(|field| size(&report[field]));
+        let [disk, live, dead] = [stored, "liveBytes", "deadBytes"].map(|field| size(&report[field]));
         output::line(format!(
-            "Format version {}, started {} times. {disk} on disk: {live} live, {dead} dead or unused.\n",
+            "Format version {}, started {} times. {disk} {place}: {live} live, {dead} dead or unused.\n",
             report["formatVersion"], report["epoch"]
         ))?;
     }
@@ -54,15 +56,19 @@ pub fn print(report: &Value) -> anyhow::Result<()> {
             cell(&ledger["topic"]),
         ]
     })?;
-    section(["SEGMENT", "STATE", "ON DISK", "LIVE", "DEAD OR UNUSED"], items(&report["segments"]), |segment| {
-        [
-            cell(&segment["file"]),
-            cell(&segment["state"]),
-            size(&segment["diskBytes"]),
-            size(&segment["liveBytes"]),
-            size(&segment["deadBytes"]),
-        ]
-    })?;
+    section(
+        ["SEGMENT", "STATE", &place.to_uppercase(), "LIVE", "DEAD OR UNUSED"],
+        items(&report["segments"]),
+        |segment| {
+            [
+                cell(&segment["file"]),
+                cell(&segment["state"]),
+                size(&segment[stored]),
+                size(&segment["liveBytes"]),
+                size(&segment["deadBytes"]),
+            ]
+        },
+    )?;
     section(["ID", "PUBLISHED", "KEY", "PROPERTIES", "PAYLOAD"], items(&report["entries"]), |entry| {
         let payload = BASE64_STANDARD.decode(entry["payloadBase64"].as_str().unwrap_or_default()).unwrap_or_default();
         let shown = match (entry["error"].as_str(), entry["holds"].as_str()) {

@@ -59,7 +59,11 @@ impl Quota {
     /// `is_delayed` says whether the message is for later.
     pub fn verdict(&mut self, view: &View, backlogs: &dyn Backlogs, is_delayed: bool) -> Verdict {
         if view.name.persistent && view.host.is_disk_full() {
-            return Verdict::Refuse(Refusal::quota("disk full: the broker takes messages again once space is freed"));
+            return Verdict::Refuse(Refusal::quota(if view.host.has_bucket() {
+                "disk full: uploads to the bucket make no progress, and the broker takes messages again once they do"
+            } else {
+                "disk full: the broker takes messages again once space is freed"
+            }));
         }
         let exceeded = match self.exceeded_size(view, backlogs, is_delayed) {
             by_size @ Some((QuotaAction::Refuse, _)) => by_size,

@@ -1,0 +1,166 @@
+"""The real binary with MinIO. `tests/run-bucket` runs these."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+
+import pulsar
+import pytest
+from harness import BINARY, HTTP, drain, eventually, receive, texts
+
+URL = "s3://data/broker"
+SECRET = "a-secret-that-no-log-has"
+TOPIC = "/admin/v2/persistent/public/default/t"
+
+
+class Minio:
+    def __init__(self, directory):
+        self.directory = directory
+        (directory / "data").mkdir(parents=True)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            self.address = f"127.0.0.1:{listener.getsockname()[1]}"
+        self.start()
+
+    def start(self):
+        settings = {"ROOT_USER": "tester", "ROOT_PASSWORD": SECRET, "UPDATE": "off", "BROWSER": "off"}
+        environment = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
+        command = ["minio", "server", "--quiet", "--address", self.address, self.directory]
+        self.process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+        eventually(self.is_ready, 60)
+
+    def is_ready(self):
+        try:
+            with HTTP.open(f"http://{self.address}/minio/health/cluster", timeout=1):
+                return True
+        except OSError:
+            return False
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture(autouse=True)
+def minio(tmp_path, monkeypatch):
+    server = Minio(tmp_path / "minio")
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{server.address}")
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    yield server
+    server.kill()
+    shutil.rmtree(server.directory)
+
+
+def storage(broker):
+    return broker.call("GET", "/ebbline/v1/storage")
+
+
+def refusal(directory, *flags, **variables):
+    command = [BINARY, "serve", "--data-dir", directory, "--port", "0", "--http-port", "0", *flags]
+    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1 and len(result.stderr.splitlines()) == 1, result.stderr
+    assert SECRET not in result.stderr
+    return result.stderr
+
+
+def publish(broker, count, payload=lambda number: str(number).encode()):
+    broker.request("PUT", f"{TOPIC}/subscription/s", {})
+    producer = broker.client().create_producer("t")
+    return [str(producer.send(payload(number))) for number in range(count)]
+
+
+def test_an_empty_directory_brings_back_messages_cursors_and_the_schedule(start_broker):
+    flags = ("--object-store", URL, "--durability", "bucket")
+    first = start_broker(*flags)
+    ids = publish(first, 20)
+    consumer = first.client().subscribe("t", "s", consumer_type=pulsar.ConsumerType.Shared)
+    for message in receive(consumer, 20)[::2]:
+        consumer.acknowledge(message)
+    consumer.close()
+    first.cli("produce", "later", "-m", "x", "--deliver-after", "1h")
+    first.kill()
+
+    second = start_broker(*flags)
+    left = drain(second.client().subscribe("t", "s", consumer_type=pulsar.ConsumerType.Shared))
+    assert [str(message.message_id()) for message in left] == ids[1::2]
+    assert second.stats("later")["msgScheduled"] == 1
+    assert publish(second, 1)[0] not in ids
+
+
+def test_a_second_broker_fences_the_first(start_broker):
+    flags = ("--object-store", URL, "--durability", "bucket")
+    first = start_broker(*flags)
+    publish(first, 3)
+    first.process.send_signal(signal.SIGSTOP)
+    second = start_broker(*flags)
+    first.process.send_signal(signal.SIGCONT)
+    assert first.process.wait(30) == 1 and "taken over" in first.log
+    assert texts(drain(second.client().subscribe("t", "s"))) == ["0", "1", "2"]
+
+
+def test_a_directory_moves_in_and_only_a_clean_stop_spares_the_take_over(start_broker, tmp_path):
+    first = start_broker()
+    publish(first, 3)
+    first.flags += ("--object-store", URL)
+    first.crash()
+    eventually(lambda: storage(first)["unuploadedBytes"] == 0)
+    assert first.call("GET", f"{TOPIC}/offload")["status"] == "SUCCESS"
+    assert all(ledger["offloaded"] for ledger in first.call("GET", f"{TOPIC}/internalStats")["ledgers"])
+    assert f"in {URL}" in first.cli("why").stdout
+    assert "--take-over" in refusal(tmp_path / "empty", "--object-store", URL)
+    assert first.stop() == 0
+    assert "--object-store" in refusal(first.data_dir)
+    assert "persistent://public/default/t" in first.cli("dump", URL, "--verify").stdout
+
+    second = start_broker("--object-store", URL)
+    assert texts(drain(second.client().subscribe("t", "s"))) == ["0", "1", "2"]
+
+
+def test_a_backlog_outgrows_the_directory_and_the_bucket_is_given_back(start_broker):
+    broker, payload = start_broker("--object-store", URL, "--local-size", "256M"), os.urandom(1 << 20)
+    publish(broker, 400, lambda _: payload)
+    assert broker.disk_bytes() <= 256 << 20
+    eventually(lambda: storage(broker)["bucketBytes"] >= 400 << 20)
+    broker.crash()
+    consumer = broker.client().subscribe("t", "s", receiver_queue_size=20)
+    for _ in range(400):
+        message = consumer.receive(30_000)
+        assert message.data() == payload
+        consumer.acknowledge(message)
+    eventually(lambda: storage(broker)["bucketBytes"] < 100 << 20, 60)
+    assert storage(broker)["damage"] == []
+
+
+def test_work_goes_on_while_the_bucket_is_away_and_an_idle_broker_writes_nothing(start_broker, minio):
+    broker = start_broker("--object-store", URL)
+    minio.kill()
+    publish(broker, 3)
+    eventually(lambda: storage(broker)["bucketTrouble"])
+    assert broker.call("GET", f"{TOPIC}/offload")["status"] == "RUNNING"
+    minio.start()
+    eventually(lambda: storage(broker)["unuploadedBytes"] == 0, 30)
+    time.sleep(2)
+    written = storage(broker)["bucketRequests"]["put"]
+    time.sleep(2)
+    assert storage(broker)["bucketRequests"]["put"] == written
+
+
+def test_each_mistake_gets_one_line(start_broker, tmp_path):
+    directory, flags = tmp_path / "empty", ("--object-store", URL)
+    assert "credentials" in refusal(directory, *flags, AWS_SECRET_ACCESS_KEY=f"{SECRET}-not")
+    assert "AWS_ACCESS_KEY_ID" in refusal(directory, *flags, AWS_ACCESS_KEY_ID="tester\r")
+    assert "AWS_ENDPOINT_URL" in refusal(directory, *flags, AWS_ENDPOINT_URL="127.0.0.1:1")
+    assert "AWS_ALLOW_HTTP" in refusal(directory, *flags, AWS_ALLOW_HTTP="false")
+    assert "does not exist" in refusal(directory, "--object-store", "s3://absent/broker")
+    assert "no credentials" in refusal(directory, "--object-store", f"s3://tester:{SECRET}@data/broker")
+    assert "needs --object-store" in refusal(directory, "--durability", "bucket")
+    start_broker(*flags)
+    other = start_broker()
+    other.stop()
+    assert "another broker's" in refusal(other.data_dir, *flags)
