@@ -113,7 +113,8 @@ fn a_shard_closes_under_its_clients_and_leaves_nothing_running() {
 fn a_deletion_that_a_crash_interrupts_takes_everything_or_nothing() {
     const SCHEMA: &str = "/admin/v2/schemas/public/default/t/schema";
     let mut outcomes = std::collections::BTreeSet::new();
-    for (seed, after) in (0..18).zip((0..6).cycle()) {
+    // Only a cut that tears the very first write leaves everything, so that step gets many seeds.
+    for (seed, after) in (0..).zip((0..6).cycle().take(18).chain([0; 18])) {
         simulate(async {
             let mut world = World::new(seed, 0).await;
             // Enough for the deletion to take several writes.
