@@ -1,6 +1,7 @@
 """The real binary with MinIO. `tests/run-bucket` runs these."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -143,6 +144,9 @@ def test_work_goes_on_while_the_bucket_is_away_and_an_idle_broker_writes_nothing
     publish(broker, 3)
     eventually(lambda: storage(broker)["bucketTrouble"])
     assert broker.call("GET", f"{TOPIC}/offload")["status"] == "RUNNING"
+    metrics = broker.call("GET", "/metrics").decode()
+    assert re.search(r"^ebbline_bucket_failing\S* 1$", metrics, re.M)
+    assert re.search(r"^ebbline_unuploaded_bytes\S* [1-9]", metrics, re.M)
     minio.start()
     eventually(lambda: storage(broker)["unuploadedBytes"] == 0, 30)
     time.sleep(2)
