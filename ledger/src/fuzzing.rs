@@ -9,7 +9,7 @@ use crate::format::manifest::{self, Edit};
 use crate::format::{FileName, Header, cold, frame};
 use crate::layout::Layout;
 
-/// Parses `bytes` as a frame's table of contents, an index, a manifest record a cold block and the bucket's objects.
+/// Parses `bytes` as a frame's table of contents, an index, a manifest record, a cold block and the bucket's objects.
 pub fn parse_stored(bytes: &[u8]) {
     let (entry_bytes, contents) = bytes.split_first().unwrap_or((&0, &[]));
     let segment = frame::around(contents, usize::from(*entry_bytes));

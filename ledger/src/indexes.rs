@@ -37,6 +37,14 @@ pub(crate) struct Loaded {
     pub damage: Option<Damage>,
 }
 
+impl Loaded {
+    /// A copy of the index's file, which stays as it is whatever becomes of the mapping.
+    pub fn index_bytes(&self) -> Option<Vec<u8>> {
+        let Tables::Index(index) = &self.tables else { return None };
+        guarded(index.bytes(), || Some(index.bytes().to_vec()).filter(|_| index.is_whole()))
+    }
+}
+
 pub(crate) struct Indexes {
     pub mapper: Mapper,
     remote: Option<Arc<Remote>>,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::files::Files;
 use super::headers::Headers;
 use crate::Error;
-use crate::disk::guarded;
+
 use crate::format::manifest::SegmentKind;
 use crate::format::{FileName, Header, index};
-use crate::indexes::{Loaded, Tables};
+
 use crate::layout::Segment;
 use crate::shared::Shared;
 
@@ -30,14 +30,7 @@ pub(super) async fn write(
     segment: Segment,
 ) -> Result<bool, Error> {
     let (header, indexes) = (Header { salt: segment.record.salt, ..headers.of(segment.id()) }, shared.clone());
-    let encode = move || match &*indexes.indexes.get(segment.record).ok()? {
-        Loaded { tables: Tables::Index(index), .. } => {
-            // Copied first: the compressor relies on its input staying as it is.
-            let bytes = guarded(index.bytes(), || Some(index.bytes().to_vec()).filter(|_| index.is_whole()))?;
-            Some(index::encode_copy(&header, &bytes))
-        }
-        _ => None,
-    };
+    let encode = move || Some(index::encode_copy(&header, &indexes.indexes.get(segment.record).ok()?.index_bytes()?));
     let (file, Some(copy)) = (FileName::IndexCopy(segment.id()), files.compute(encode).await?) else {
         return Ok(false);
     };

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::client::Client;
 use crate::format::bucket::{
-    Begin, CHECKPOINTS, CLAIMS, FrameRun, LOG, LOG_HEADER_BYTES, LogHeader, LogKind, ObjectName,
+    Begin, CHECKPOINTS, CLAIMS, EPOCHS_MAX, FrameRun, LOG, LOG_HEADER_BYTES, LogHeader, LogKind, ObjectName,
 };
 use crate::format::checkpoint::Checkpoint;
 use crate::{Damage, Durability, Error};
@@ -110,9 +110,33 @@ impl History {
         }
     }
 
-    /// Goes back through the epochs below `own` to the last checkpoint that counts. Unless it `seals` them, it
-    /// writes nothing, and a running writer may have outdated what it finds.
-    pub async fn read(&mut self, own: u64, seals: bool) -> Result<Found, Error> {
+    /// Writes nothing, so a running writer may have outdated what it finds.
+    ///
+    /// Such a writer deletes a checkpoint before anything that it needs. So whatever is missing counts as damage
+    /// only if the checkpoints have stayed the same meanwhile.
+    pub async fn look(&mut self) -> Result<Found, Error> {
+        let (mut found, mut listed) = (self.read(EPOCHS_MAX, false).await, None);
+        for _ in 0..ATTEMPTS_MAX {
+            let has_gaps = |found: &Found| found.state.as_ref().is_some_and(|state| !state.lost.is_empty());
+            if !(found.as_ref().is_ok_and(has_gaps) || matches!(found, Err(Error::Damaged(_)))) {
+                break;
+            }
+            let now = self.client.list(CHECKPOINTS, None).await?;
+            if listed.replace(now) == listed {
+                break;
+            }
+            found = self.read(EPOCHS_MAX, false).await;
+        }
+        found
+    }
+
+    /// Ends the epochs below `own`, so that what it finds is final.
+    pub async fn seal_and_read(&mut self, own: u64) -> Result<Found, Error> {
+        self.read(own, true).await
+    }
+
+    /// Goes back through the epochs below `own` to the last checkpoint that counts.
+    async fn read(&mut self, own: u64, seals: bool) -> Result<Found, Error> {
         let (mut found, mut built_on) = (Found::default(), 0);
         for &epoch in self.epochs().await?.range(..own).rev() {
             let mut begin = self.begin(epoch).await?;

@@ -62,8 +62,7 @@ impl Run {
         process.spawn(async move {
             match open.await {
                 Err(Error::Fenced | Error::NeedsTakeOver(_)) => {}
-                // While a successor collects, a look that has sealed nothing can find anything missing.
-                Err(Error::Damaged(_)) => {}
+
                 store => drop(store.unwrap().stopped().await),
             }
         });

@@ -116,10 +116,10 @@ impl Joining {
     ) -> Result<Joining, Error> {
         let (client, mut local) = (Client::new(&bucket), Local::look(disk).await?);
         let mut history = History::new(client.clone());
-        let mut found = history.read(EPOCHS_MAX, false).await?;
+        let mut found = history.look().await?;
         let marker = local.marker.as_ref().filter(|marker| !marker.is_being_filled);
-        let (own_directory, mut epoch) = (marker.map_or_else(|| random.u64(..), |marker| marker.directory), None);
-        let mut plan = Plan::Fill;
+        let (mut own_directory, mut epoch) = (marker.map_or_else(|| random.u64(..), |marker| marker.directory), None);
+        let (mut plan, has_marker) = (Plan::Fill, marker.is_some());
         if options.access == Access::Read {
             if !local.is_empty() {
                 return Err(Error::Options("a bucket is read through an empty directory"));
@@ -138,13 +138,17 @@ impl Joining {
             let first = history.epochs().await?.last().map_or(0, |&last| last).max(used) + 1;
             probe(&client, ObjectName::Probe { epoch: first, nonce: random.u64(..1 << 62) }).await?;
             let own = claim(&client, first, Claim { directory: own_directory, nonce: random.u64(..) }).await?;
-            let sealed = history.read(own, true).await;
+            let sealed = history.seal_and_read(own).await;
             // What a successor has collected since would look like damage, or like an empty bucket.
             if history.epochs().await?.last() > Some(&own) {
                 return Err(Error::Fenced);
             }
             found = sealed?;
             (plan, epoch) = (decision::decide(&local, &found, &history, &bucket).await?, Some(own));
+            if plan == Plan::Fill && has_marker {
+                // What it uploaded before says nothing of the segments that it gets now.
+                own_directory = random.u64(..);
+            }
         }
 
         let kept = local.facts.as_ref().filter(|_| plan == Plan::Keep);

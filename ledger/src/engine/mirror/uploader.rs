@@ -6,13 +6,13 @@ use tokio::sync::mpsc;
 
 use super::Mirror;
 use crate::Error;
-use crate::disk::guarded;
+
 use crate::engine::handover::Recorded;
 use crate::format::bucket::ObjectName;
 use crate::format::checkpoint::{Piece, SegmentObjects};
 use crate::format::manifest::{SegmentKind, SegmentRecord};
 use crate::format::{BLOCK, FileName, Header, frame, index};
-use crate::indexes::Tables;
+
 use crate::remote::Stage;
 use crate::shared::Shared;
 
@@ -53,10 +53,7 @@ fn used_length(shared: &Shared, segment: SegmentRecord, bytes: &[u8]) -> usize {
 fn gather(shared: &Shared, segment: SegmentRecord, header: &Header, whole: bool) -> Result<Contents, Error> {
     let has_index = shared.layout.segment(segment.id).is_some_and(|it| it.index_bytes + it.index_copy_bytes > 0);
     let loaded = has_index.then(|| shared.indexes.get(segment)).transpose()?;
-    let index = loaded.and_then(|loaded| match &loaded.tables {
-        Tables::Index(index) => guarded(index.bytes(), || Some(index.bytes().to_vec()).filter(|_| index.is_whole())),
-        Tables::FromFrames(_) => None,
-    });
+    let index = loaded.and_then(|loaded| loaded.index_bytes());
     let mut contents = Contents::default();
     if whole {
         contents.index_copy = index.as_ref().map(|index| index::encode_copy(header, index).into());
