@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use ledger::{Access, Store};
+use ledger::{Access, Bucket, Store};
 
 use super::dump::{Source, Survey};
 use super::output;
@@ -20,16 +20,19 @@ pub struct Args {
     /// The data directory of a stopped broker
     #[arg(value_name = "DIR")]
     path: PathBuf,
+    /// The bucket that the directory belongs to
+    #[arg(long, value_name = "URL")]
+    object_store: Option<String>,
     /// Do not ask
     #[arg(short, long, short_alias = 'y', alias = "yes")]
     force: bool,
 }
 
-async fn examine(args: &Args) -> anyhow::Result<Survey> {
-    let mut survey = Survey::take(&Source::Directory(args.path.clone()))
+async fn examine(args: &Args, bucket: Option<Bucket>) -> anyhow::Result<Survey> {
+    let mut survey = Survey::take(&bucket.map_or_else(|| Source::Directory(args.path.clone()), Source::Bucket))
         .await
         .with_context(|| format!("{} cannot be repaired; restore a backup", args.path.display()))?;
-    ensure!(!ledger::inspect::is_partial(&survey.store), "it belongs to a bucket, from which a start mends it");
+    ensure!(!ledger::inspect::is_partial(&survey.store), "it belongs to a bucket; name that with --object-store");
     survey.verify().await?;
     Ok(survey)
 }
@@ -63,15 +66,18 @@ fn explain(survey: &Survey) -> anyhow::Result<()> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let survey = examine(&args).await?;
+    let bucket = args.object_store.as_deref().map(Bucket::new).transpose()?;
+    let survey = examine(&args, bucket.clone()).await?;
     if survey.lost.is_empty() && !survey.store.needs_salvage() && !survey.catalogue_is_damaged {
         return output::line("Nothing is lost, so there is nothing to repair.");
     }
     explain(&survey)?;
     output::confirm("Go ahead?", args.force)?;
-    let store = Store::open(&args.path, store_options(Access::Salvage))
-        .await
-        .with_context(|| args.path.display().to_string())?;
+    let store = match bucket {
+        Some(bucket) => Store::open_with_bucket(&args.path, store_options(Access::Write), bucket).await,
+        None => Store::open(&args.path, store_options(Access::Salvage)).await,
+    };
+    let store = store.with_context(|| args.path.display().to_string())?;
     // Salvage may bring in writes from behind the damage, so what is lost is found out anew.
     let mut lost = cursor::PositionSet::default();
     for segment in ledger::inspect::segments(&store) {

@@ -22,7 +22,7 @@ use crate::shard::{Shard, TopicHandle};
 /// By id, so that it cannot hit a later topic of the same name.
 #[derive(Serialize, Deserialize)]
 pub struct DeletionRecord {
-    topics: Vec<TopicId>,
+    pub topics: Vec<TopicId>,
 }
 
 impl Record for DeletionRecord {

@@ -1,16 +1,17 @@
-//! After damage to the catalogue: keeping the messages whose topic it no longer names.
+//! Keeping the messages whose topic the catalogue no longer names, after damage to it or a lost upload.
 //!
-//! A start takes such messages for those of a deleted topic and releases them.
+//! A start would take such messages for those of a deleted topic and release them.
 
 use std::collections::BTreeSet;
 
 use ledger::Store;
 
+use super::deletion::DeletionRecord;
 use crate::model::ids::TopicId;
 use crate::model::name::Namespace;
 use crate::model::records::{NamespaceRecord, SubscriptionRecord, TenantRecord, TopicRecord};
 use crate::shard::storage::catalogue::Catalogue;
-use crate::shard::storage::records::{Changes, subscription_key};
+use crate::shard::storage::records::{Changes, Records, subscription_key};
 use crate::shard::storage::{Inventory, LedgerKind};
 
 /// Holds an adopted topic's messages until someone has looked at them.
@@ -20,16 +21,11 @@ pub fn orphan_name(id: impl std::fmt::Display) -> String {
     format!("persistent://{}/recovered-{id}", Namespace::default())
 }
 
-/// Rewrites the catalogue from what can be read of it, with a topic for every orphan.
-pub async fn adopt_orphans(store: &Store) -> Result<(), ledger::Error> {
-    let (catalogue, _) = Catalogue::load(store, &mut Inventory::of(store)).await?;
-    let records = catalogue.records();
-    let known: BTreeSet<TopicId> = records.list::<TopicRecord>("").into_iter().map(|(_, record)| record.id).collect();
-    let (namespace, mut changes) = (Namespace::default(), Changes::default());
-    if !records.contains::<NamespaceRecord>(&namespace) {
-        let tenant = records.get::<TenantRecord>(&namespace.tenant).unwrap_or_default();
-        changes = changes.put(&namespace, &NamespaceRecord::default()).put(&namespace.tenant, &tenant);
-    }
+/// A topic for every orphan that no deletion accounts for.
+pub(super) fn topics_for_orphans(store: &Store, records: &Records) -> Changes {
+    let topics = records.list::<TopicRecord>("").into_iter().map(|(_, record)| record.id);
+    let deleted = records.list::<DeletionRecord>("").into_iter().flat_map(|(_, record)| record.topics);
+    let (known, mut changes): (BTreeSet<TopicId>, _) = (topics.chain(deleted).collect(), Changes::default());
     for ledger in store.ledgers() {
         let id = TopicId(ledger.owner.0[1]);
         if ledger.owner == LedgerKind::Messages.owner(id) && !known.contains(&id) {
@@ -37,6 +33,17 @@ pub async fn adopt_orphans(store: &Store) -> Result<(), ledger::Error> {
             changes = changes.put(subscription_key(id, SUBSCRIPTION), &SubscriptionRecord::default());
         }
     }
+    let namespace = Namespace::default();
+    if !changes.is_empty() && !records.contains::<NamespaceRecord>(&namespace) {
+        let tenant = records.get::<TenantRecord>(&namespace.tenant).unwrap_or_default();
+        changes = changes.put(&namespace, &NamespaceRecord::default()).put(&namespace.tenant, &tenant);
+    }
+    changes
+}
+
+/// Rewrites the catalogue from what can be read of it, with a topic for every orphan.
+pub async fn adopt_orphans(store: &Store) -> Result<(), ledger::Error> {
+    let (catalogue, _) = Catalogue::load(store, &mut Inventory::of(store)).await?;
     // The first write after a load is a snapshot, which supersedes the damaged records.
-    store.durable(catalogue.commit(changes)).await
+    store.durable(catalogue.commit(topics_for_orphans(store, catalogue.records()))).await
 }

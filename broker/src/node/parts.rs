@@ -11,6 +11,7 @@ use super::errands;
 use super::letter_topics::{LetterTopics, is_exempt};
 use super::metadata::{InCatalogue, Metadata};
 use super::namespaces::{Namespaces, default_namespace};
+use super::orphans::topics_for_orphans;
 use super::permissions::Permissions;
 use super::policies::PolicyLevels;
 use super::schema_record::SchemaRecord;
@@ -55,9 +56,14 @@ impl Node {
         settings: Settings,
         defaults: Policies,
     ) -> Result<Arc<Node>, OpenError> {
-        let unloaded = Unloaded::read(store).await?;
+        let unloaded = Unloaded::read(store.clone()).await?;
         let (catalogue, settings) = (unloaded.catalogue().clone(), Arc::new(settings));
         check_records(catalogue.records()).map_err(OpenError::Record)?;
+        // A lost object may have made a topic. Only the start that met the loss knows of it, and that one may have died.
+        let adopted = store.bucket().map(|_| topics_for_orphans(&store, catalogue.records()));
+        if let Some(changes) = adopted.filter(|changes| !changes.is_empty()) {
+            catalogue.commit(changes);
+        }
 
         let metadata = Arc::new(Metadata::new(Box::new(InCatalogue::new(catalogue.clone()))));
         let directory = Arc::new(Directory::new(metadata.clone()));

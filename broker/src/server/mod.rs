@@ -27,9 +27,9 @@ use crate::admin;
 use crate::config::{Config, Port, tls};
 use crate::model::named::Named;
 use crate::model::tags;
+use crate::node::Node;
 use crate::node::auth::{Authenticator, TokenChecker};
 use crate::node::site::Site;
-use crate::node::{Node, adopt_orphans};
 use crate::shard::{Clock, OpenError, let_other_tasks_move, store_part_bytes};
 pub use connection::serve_connection;
 use listen::Ports;
@@ -68,15 +68,14 @@ async fn open(config: &Config) -> anyhow::Result<Arc<Node>> {
             Some(bucket) => Store::open_with_bucket(&config.data_dir, options, bucket).await?,
             None => Store::open(&config.data_dir, options).await?,
         };
-        if store.has_lost_writes() {
-            // They may have made topics, whose later messages would otherwise pass for a deletion's leftovers.
-            adopt_orphans(&store).await?;
-        }
         Node::open(store, clock, settings, config.policies.clone()).await
     };
     open.await.map_err(|error| match error {
         OpenError::Store(ledger::Error::Damaged(_)) | OpenError::Catalogue(_) if config.bucket.url.is_none() => {
             anyhow!("{place}: {error}; `ebbline repair {directory}` says what can be saved")
+        }
+        OpenError::Catalogue(_) => {
+            anyhow!("{place}: {error}; `ebbline repair {directory} --object-store URL` says what can be saved")
         }
         OpenError::Store(ledger::Error::NeedsBucket { .. }) => anyhow!("{place}: {error}; start with --object-store"),
         OpenError::Store(ledger::Error::NeedsTakeOver(_)) => {

@@ -230,7 +230,7 @@ impl Driver {
                 let keys = subscriptions.iter().map(|name| subscription_key(self.id, name));
                 let changes = keys.fold(Changes::default(), Changes::remove::<SubscriptionRecord>);
                 pipeline.change_catalogue(changes.remove::<TopicRecord>(&self.name));
-                pipeline.delete_journals();
+                pipeline.delete();
             }
 
             Effect::Reply(link, reply) => {

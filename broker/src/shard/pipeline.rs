@@ -125,7 +125,14 @@ impl Pipeline {
         }
     }
 
-    pub fn delete_journals(&mut self) {
+    /// Releases the journals, and the messages that the topic has not been told of yet.
+    pub fn delete(&mut self) {
+        let waiting = self.submitted.iter().flat_map(|submitted| &submitted.waiting).chain(&self.staged);
+        let arriving = waiting.filter_map(|waiting| match waiting {
+            AfterDurable::Stored { position, .. } => Some(*position),
+            AfterDurable::Reply(..) => None,
+        });
+        self.writer.release(&arriving.collect());
         for journal in std::mem::take(&mut self.journals).into_values() {
             self.writer.release(journal.entries());
         }

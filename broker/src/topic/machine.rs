@@ -492,7 +492,8 @@ impl Topic {
         arrived.finish();
         self.intake.note_durable(cx.now, &arrived);
         if self.life == Life::Deleted {
-            return self.effects.push(Effect::Release(arrived.all));
+            // Its deletion has released them.
+            return;
         }
 
         let compress = self.content.entries.add(&arrived);

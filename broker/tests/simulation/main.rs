@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use run::{Fault, Run};
 use step::{Policies, Publication, Setup, Shape, Step};
-use world::simulate;
+use world::{MINUTE_MS, World, simulate};
 
 const STEPS: usize = 40;
 
@@ -37,15 +37,21 @@ fn fault(random: &mut fastrand::Rng) -> Fault {
 fn run_seed(seed: u64) {
     simulate(async {
         let random = &mut fastrand::Rng::with_seed(seed);
-        let mut run = Run::new(seed, choice::setup(random)).await;
+        let setup = choice::setup(random);
+        let mut run = match seed % 4 {
+            3 => Run::within(World::with_bucket(seed, setup.grace * MINUTE_MS).await, setup).await,
+            _ => Run::new(seed, setup).await,
+        };
         while run.history.len() < STEPS {
             let earlier: Vec<_> = run.history.iter().map(|(step, _)| step).collect();
             if let Some(step) = choice::step(&run.models[0], &earlier, random) {
                 run.step(step, fault(random)).await;
             }
         }
-        run.fill_the_disk().await;
-        run.flip_a_bit(random).await;
+        if run.world.bucket.is_none() {
+            run.fill_the_disk().await;
+            run.flip_a_bit(random).await;
+        }
     });
 }
 

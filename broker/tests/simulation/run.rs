@@ -37,7 +37,11 @@ pub struct Run {
 
 impl Run {
     pub async fn new(seed: u64, setup: Setup) -> Run {
-        let (world, user) = (World::new(seed, setup.grace * MINUTE_MS).await, User::new(setup));
+        Run::within(World::new(seed, setup.grace * MINUTE_MS).await, setup).await
+    }
+
+    pub async fn within(world: World, setup: Setup) -> Run {
+        let user = User::new(setup);
         user.create_topic(&world).await.unwrap();
         Run { world, user, models: vec![Model::new(setup)], history: Vec::new() }
     }

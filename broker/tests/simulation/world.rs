@@ -19,7 +19,7 @@ use ebbline::shard::storage::records::Changes;
 use ebbline::shard::{OpenError, Services};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
-use ledger::{Access, FakeDisk, Store};
+use ledger::{Access, Durability, FakeBucket, FakeDisk, Store};
 use serde_json::Value;
 
 pub const SEGMENT_BYTES: u64 = 256 << 10;
@@ -51,6 +51,7 @@ pub struct Reply {
 
 pub struct World {
     pub disk: FakeDisk,
+    pub bucket: Option<FakeBucket>,
     pub clock: Arc<Clock>,
     node: Arc<Node>,
     routes: TowerToHyperService<axum::Router>,
@@ -60,28 +61,40 @@ pub struct World {
 
 impl World {
     pub async fn new(seed: u64, grace_ms: u64) -> World {
-        World::start(FakeDisk::new(seed), EPOCH_MS, grace_ms).await.unwrap()
+        World::start(FakeDisk::new(seed), None, EPOCH_MS, grace_ms).await.unwrap()
     }
 
-    async fn start(disk: FakeDisk, wall: u64, grace_ms: u64) -> Result<World, OpenError> {
+    /// Its receipts wait for a bucket, and every other restart finds its disk empty.
+    pub async fn with_bucket(seed: u64, grace_ms: u64) -> World {
+        World::start(FakeDisk::new(seed), Some(FakeBucket::new(seed)), EPOCH_MS, grace_ms).await.unwrap()
+    }
+
+    async fn start(disk: FakeDisk, bucket: Option<FakeBucket>, wall: u64, grace_ms: u64) -> Result<World, OpenError> {
         let (mut options, mut settings) = (store_options(Access::Write), Config::default().settings);
         (options.segment_bytes, options.cache_bytes, options.seed) = (SEGMENT_BYTES, 64 << 10, Some(1));
         (settings.grace_ms, settings.message_bytes_max, settings.rollover.entries) = (grace_ms, 64 << 10, 7);
-        let (store, engine) = Store::open_on(disk.clone(), options, None).await?;
+        let mut remote = bucket.as_ref().map(FakeBucket::bucket);
+        if let Some(remote) = &mut remote {
+            (remote.durability, options.seed) = (Durability::Bucket, Some(wall));
+        }
+        let (store, engine) = Store::open_on(disk.clone(), options, remote).await?;
         tokio::task::spawn_local(engine);
         let clock = Clock::simulated(wall);
         let node = Node::open(store, clock.clone(), settings, Default::default()).await?;
         let routes = TowerToHyperService::new(ebbline::admin::routes(node.clone(), Arc::default()));
-        Ok(World { disk, clock, node, routes, grace_ms, former: Weak::new() })
+        Ok(World { disk, bucket, clock, node, routes, grace_ms, former: Weak::new() })
     }
 
     /// Cuts the power and starts again, perhaps to have it cut again after some steps.
     pub async fn reboot(&mut self, cut_after: Option<u64>) -> Result<(), OpenError> {
         self.disk = self.disk.reboot();
+        if self.bucket.is_some() && self.store().epoch().is_multiple_of(2) {
+            self.disk = FakeDisk::new(self.store().epoch());
+        }
         if let Some(steps) = cut_after {
             self.disk.cut_power_after(steps);
         }
-        *self = World::start(self.disk.clone(), self.clock.now().wall.0, self.grace_ms).await?;
+        *self = World::start(self.disk.clone(), self.bucket.clone(), self.clock.now().wall.0, self.grace_ms).await?;
         Ok(())
     }
 

@@ -64,6 +64,10 @@ impl Changes {
         self
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         self.0.keys()
     }
