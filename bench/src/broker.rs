@@ -30,12 +30,17 @@ impl Drop for Broker {
 impl Broker {
     /// Starts the `ebbline` beside this program, with no reclaim grace. Dropping it is `kill -9`.
     pub fn start(data_dir: &Path, flags: &[String]) -> anyhow::Result<Broker> {
+        Broker::start_with(data_dir, flags, &[])
+    }
+
+    pub fn start_with(data_dir: &Path, flags: &[String], variables: &[(&str, String)]) -> anyhow::Result<Broker> {
         let binary = std::env::current_exe()?.with_file_name("ebbline");
         let mut command = Command::new(&binary);
         command
             .args(["serve", "--port", "0", "--http-port", "0", "--reclaim-grace", "0", "--data-dir"])
             .arg(data_dir)
-            .args(flags);
+            .args(flags)
+            .envs(variables.iter().cloned());
         let mut child = command
             .stderr(Stdio::piped())
             .spawn()
@@ -88,8 +93,14 @@ impl Broker {
             .sum())
     }
 
+    /// A figure of the storage route, by its JSON pointer.
+    pub async fn storage(&self, figure: &str) -> anyhow::Result<u64> {
+        let storage = self.get("/ebbline/v1/storage?limit=0".into()).await?;
+        storage.pointer(figure).and_then(Value::as_u64).with_context(|| format!("the broker gives no {figure}"))
+    }
+
     pub async fn live_bytes(&self) -> anyhow::Result<u64> {
-        self.get("/ebbline/v1/storage?limit=0".into()).await?["liveBytes"].as_u64().context("no liveBytes")
+        self.storage("/liveBytes").await
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod acks;
 mod broker;
+mod bucket;
 mod catch_up;
 mod delay;
 mod fio;
@@ -14,6 +15,7 @@ mod process;
 mod reclaim;
 mod report;
 mod scale;
+mod services;
 mod store;
 mod wire;
 
@@ -64,6 +66,8 @@ enum Benchmark {
     CatchUp(catch_up::Args),
     /// How CPU, memory and restart time grow with topics, subscriptions, consumers and backlog
     Scale(scale::Args),
+    /// A broker with a bucket, against bare requests to the same MinIO
+    Bucket(bucket::Args),
     /// Draw results that were printed with --json
     Plot { file: PathBuf },
 }
@@ -90,6 +94,7 @@ async fn main() -> anyhow::Result<()> {
             Benchmark::Fio(args) => fio::run(dir, args).await,
             Benchmark::CatchUp(args) => catch_up::run(dir, args).await,
             Benchmark::Scale(args) => scale::run(dir, args).await,
+            Benchmark::Bucket(args) => bucket::run(dir, args).await,
             Benchmark::Plot { file } => {
                 ensure!(cli.plots.is_some(), "say where to draw with --plots DIR");
                 let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(file)?)?);
