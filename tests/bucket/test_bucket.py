@@ -2,60 +2,16 @@
 
 import os
 import re
-import shutil
 import signal
-import socket
 import subprocess
 import time
 
 import pulsar
-import pytest
-from harness import BINARY, HTTP, drain, eventually, receive, texts
+from harness import BINARY, drain, eventually, receive, texts
+from services import SECRET
 
 URL = "s3://data/broker"
-SECRET = "a-secret-that-no-log-has"
 TOPIC = "/admin/v2/persistent/public/default/t"
-
-
-class Minio:
-    def __init__(self, directory):
-        self.directory = directory
-        (directory / "data").mkdir(parents=True)
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.address = f"127.0.0.1:{listener.getsockname()[1]}"
-        self.start()
-
-    def start(self):
-        settings = {"ROOT_USER": "tester", "ROOT_PASSWORD": SECRET, "UPDATE": "off", "BROWSER": "off"}
-        environment = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
-        command = ["minio", "server", "--quiet", "--address", self.address, self.directory]
-        self.process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-        eventually(self.is_ready, 60)
-
-    def is_ready(self):
-        try:
-            with HTTP.open(f"http://{self.address}/minio/health/cluster", timeout=1):
-                return True
-        except OSError:
-            return False
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-
-@pytest.fixture(autouse=True)
-def minio(tmp_path, monkeypatch):
-    server = Minio(tmp_path / "minio")
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{server.address}")
-    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-    yield server
-    server.kill()
-    shutil.rmtree(server.directory)
 
 
 def storage(broker):
@@ -168,3 +124,22 @@ def test_each_mistake_gets_one_line(start_broker, tmp_path):
     other = start_broker()
     other.stop()
     assert "another broker's" in refusal(other.data_dir, *flags)
+
+
+def test_a_lost_object_costs_its_messages_and_repair_gives_them_up(start_broker, minio):
+    flags = ("--object-store", URL, "--durability", "bucket")
+    first = start_broker(*flags)
+    publish(first, 50, lambda number: f"<{number}>".encode().ljust(1 << 20))
+    assert first.stop() == 0
+    holder = next(name for name in minio.names("broker/log") if b"<7>" in minio.request("GET", f"data/{name}"))
+    minio.request("DELETE", f"data/{holder}")
+
+    second = start_broker(*flags)
+    assert second.stop() == 0
+    assert "missing" in second.cli("dump", URL, "--verify", check=False).stdout
+    assert "--object-store" in second.cli("repair", second.data_dir, "-f", check=False).stderr
+    second.cli("repair", second.data_dir, "--object-store", URL, "-f")
+    second.start()
+    left = receive(second.client().subscribe("t", "s"), 49)
+    assert [text.strip() for text in texts(left)] == [f"<{number}>" for number in range(50) if number != 7]
+    assert second.stats("t")["subscriptions"]["s"]["msgBacklog"] == 49

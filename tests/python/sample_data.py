@@ -1,9 +1,11 @@
 """Writes a sample of the current format: `sample_data.py tests/data/format-N.tar.xz`.
 
 The archive holds a data directory as a crash left it, with every kind of file and record, and a backup of it.
+One named `bucket-N.tar.xz` holds such a directory and the objects of its bucket, and needs `minio` on the PATH.
 A sample that has been released is never written again.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,7 @@ import pulsar
 from harness import Broker, eventually, receive
 from letterbox import TOPICS as OWN
 from letterbox import Box, nack
+from services import Minio
 from traffic import KIB, NAMESPACE, TOPICS, consume, create_subscription, numbered, publish, set_retention, subscribe
 
 YEAR_2200_MS = 7_258_118_400_000
@@ -33,7 +36,8 @@ def write_bulk(broker, client):
     consume(consumer, 700, lambda number: not keeps_bulk(number))
     consumer.close()
     eventually(lambda: [*broker.data_dir.glob("*.cold")])
-    eventually(lambda: any(path.stat().st_blocks < 48_000 for path in broker.data_dir.glob("*.seg")))
+    if "--object-store" not in broker.flags:
+        eventually(lambda: any(path.stat().st_blocks < 48_000 for path in broker.data_dir.glob("*.seg")))
 
 
 def write_catalogue(broker, client):
@@ -89,8 +93,8 @@ def write_table(broker, client):
     eventually(lambda: broker.call("GET", f"{TOPICS}/table/compaction")["status"] == "SUCCESS")
 
 
-def write(directory):
-    broker = Broker(directory)
+def write(directory, *flags):
+    broker = Broker(directory, *flags)
     try:
         client = broker.client()
         write_bulk(broker, client)
@@ -111,9 +115,22 @@ def write(directory):
         broker.drop_clients()
 
 
+def write_bucket(directory):
+    minio = Minio(directory / "minio")
+    os.environ.update(minio.variables)
+    try:
+        write(directory, "--object-store", "s3://data/bucket", "--durability", "bucket")
+        for name in minio.names("bucket"):
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            (directory / name).write_bytes(minio.request("GET", f"data/{name}"))
+    finally:
+        minio.kill()
+
+
 if __name__ == "__main__":
+    writer, folder = (write_bucket, "bucket") if Path(sys.argv[1]).name.startswith("bucket") else (write, "backup")
     with tempfile.TemporaryDirectory() as scratch:
-        write(Path(scratch))
+        writer(Path(scratch))
         with open(sys.argv[1], "xb") as archive:
-            tar = ["tar", "--create", "--xz", "--sparse", "--owner=0", "--group=0", "-C", scratch, "data", "backup"]
+            tar = ["tar", "--create", "--xz", "--sparse", "--owner=0", "--group=0", "-C", scratch, "data", folder]
             subprocess.run(tar, stdout=archive, check=True)

@@ -75,14 +75,18 @@ def check_table(client):
     assert place(producer.send(b"new")) > place(latest[-1].message_id())
 
 
+def check_whole(broker):
+    client = broker.client()
+    check_catalogue(broker, client)
+    check_backlogs(client)
+    check_failures(broker)
+    check_table(client)
+    scheduled = [(each["key"], each["deliverAt"]) for each in broker.call("GET", f"{OWN}/later/scheduled")["messages"]]
+    assert scheduled == [("moved", YEAR_2200_MS - 1), ("kept", YEAR_2200_MS)]
+
+
 @pytest.mark.parametrize("is_started_twice", [False, True], ids=["first start", "second start"])
 def test_each_format_opens_whole(opened, is_started_twice):
     if is_started_twice:
         opened.crash()
-    client = opened.client()
-    check_catalogue(opened, client)
-    check_backlogs(client)
-    check_failures(opened)
-    check_table(client)
-    scheduled = [(each["key"], each["deliverAt"]) for each in opened.call("GET", f"{OWN}/later/scheduled")["messages"]]
-    assert scheduled == [("moved", YEAR_2200_MS - 1), ("kept", YEAR_2200_MS)]
+    check_whole(opened)
