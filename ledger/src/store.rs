@@ -85,12 +85,18 @@ impl Store {
     /// an empty directory that the caller removes afterwards.
     pub async fn open_with_bucket(path: impl AsRef<Path>, options: Options, bucket: Bucket) -> Result<Store, Error> {
         let store = Store(Arc::new(threads::start(path.as_ref(), options, Some(bucket)).await?));
-        let shared = store.shared();
-        shared.wait_until(|| !shared.must_catch_up || shared.remote.iter().all(|it| it.has_caught_up())).await?;
-        Ok(store)
+        store.caught_up().await.map(|()| store)
     }
 
-    /// For tests, and not promised. It works while the returned future is polled.
+    /// For tests, and not promised. Waits until the bucket has the unconfirmed batches that the start has found.
+    #[doc(hidden)]
+    pub async fn caught_up(&self) -> Result<(), Error> {
+        let shared = self.shared();
+        shared.wait_until(|| !shared.must_catch_up || shared.remote.iter().all(|it| it.has_caught_up())).await
+    }
+
+    /// For tests, and not promised. It works while the returned future is polled, and is open once it has
+    /// [`Store::caught_up`].
     #[doc(hidden)]
     pub async fn open_on(
         disk: FakeDisk,

@@ -79,6 +79,7 @@ impl World {
         }
         let (store, engine) = Store::open_on(disk.clone(), options, remote).await?;
         tokio::task::spawn_local(engine);
+        store.caught_up().await?;
         let clock = Clock::simulated(wall);
         let node = Node::open(store, clock.clone(), settings, Default::default()).await?;
         let routes = TowerToHyperService::new(ebbline::admin::routes(node.clone(), Arc::default()));

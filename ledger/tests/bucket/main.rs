@@ -61,8 +61,8 @@ impl Run {
         let open = self.world.open_in(&process, &disk);
         process.spawn(async move {
             match open.await {
-                Err(Error::Fenced | Error::NeedsTakeOver(_)) => {}
-
+                // A pause can outlast its patience with the bucket.
+                Err(Error::Fenced | Error::NeedsTakeOver(_) | Error::Bucket(_)) => {}
                 store => drop(store.unwrap().stopped().await),
             }
         });

@@ -39,7 +39,7 @@ impl Process {
         options.sorted_tags = vec![SORTED];
         let (store, engine) = Store::open_on(disk, options, bucket).await?;
         self.spawn(engine);
-        Ok(store)
+        store.caught_up().await.map(|()| store)
     }
 }
 
