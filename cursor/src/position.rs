@@ -4,6 +4,7 @@ use std::fmt;
 
 /// An entry of a log. Positions order by ledger, then entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Position {
     /// The ledger that holds the entry.
     pub ledger: u64,

@@ -70,7 +70,7 @@ pub use options::{Access, Options};
 pub use query::{LedgerInfo, Row};
 #[doc(hidden)]
 pub use remote::FakeBucket;
-pub use remote::{Bucket, BucketStats};
+pub use remote::{Bucket, BucketStats, ClusterBucket};
 /// The version of `roaring` whose bitmaps this API takes and gives.
 pub use roaring;
 pub use store::{Gathering, Stats, Store, Ticket};

@@ -8,6 +8,7 @@ use std::task::Waker;
 
 use crate::disk::FakeDisk;
 use crate::engine::Engine;
+use crate::format::bucket::ID_BITS;
 use crate::format::{BLOCK, frame};
 use crate::shared::{Closer, Shared, Submitted};
 use crate::threads::{self, Finisher};
@@ -258,6 +259,19 @@ impl Store {
     /// The bucket that it was opened with.
     pub fn bucket(&self) -> Option<&Bucket> {
         self.shared().remote.as_ref().map(|remote| &remote.bucket)
+    }
+
+    /// Asks the bucket, and fails with [`Error::Fenced`] if a later writer has begun to open it.
+    pub async fn check_not_overtaken(&self) -> Result<(), Error> {
+        match &self.shared().remote {
+            Some(remote) => remote.check_not_overtaken().await,
+            None => Ok(()),
+        }
+    }
+
+    /// For a shard of a cluster: whether only another shard can have given out this id.
+    pub fn is_another_shards(&self, ledger: LedgerId) -> bool {
+        self.bucket().and_then(|bucket| bucket.membership).is_some_and(|it| it.is_another_shards(ledger >> ID_BITS))
     }
 
     /// Space and requests there so far.

@@ -9,6 +9,8 @@ use crate::{Damage, Durability, Error};
 
 /// Ids are made from an epoch by shifting it, and must not overflow.
 pub const EPOCHS_MAX: u64 = 1 << 27;
+/// An epoch's ids of ledgers and segments start at the epoch shifted by this.
+pub const ID_BITS: u32 = 32;
 /// What precedes the frames of a log object. A seal is nothing more, and no other log object is this short.
 pub const LOG_HEADER_BYTES: u64 = 104;
 
@@ -42,6 +44,8 @@ pub enum ObjectName {
         epoch: u64,
         nonce: u64,
     },
+    /// Only a shard of a cluster has it.
+    Membership,
 }
 
 impl ObjectName {
@@ -64,9 +68,14 @@ impl ObjectName {
 
     pub fn epoch(self) -> u64 {
         use ObjectName::*;
-        let (Claim { epoch } | Log { epoch, .. } | File { epoch, .. } | Checkpoint { epoch, .. } | Probe { epoch, .. }) =
-            self;
-        epoch
+        match self {
+            Claim { epoch }
+            | Log { epoch, .. }
+            | File { epoch, .. }
+            | Checkpoint { epoch, .. }
+            | Probe { epoch, .. } => epoch,
+            Membership => 0,
+        }
     }
 
     pub fn checkpoint_copies(epoch: u64, number: u64) -> [ObjectName; 2] {
@@ -89,6 +98,7 @@ impl fmt::Display for ObjectName {
                 write!(f, "{CHECKPOINTS}/{epoch:010}-{number:015}{}", if is_copy { ".copy" } else { "" })
             }
             ObjectName::Probe { epoch, nonce } => write!(f, "{PROBES}/{epoch:010}-{nonce}"),
+            ObjectName::Membership => f.write_str("cluster"),
         }
     }
 }
@@ -125,6 +135,43 @@ pub fn unwrap<const N: usize, T>(
 
 pub fn probe(racer: u64) -> Vec<u8> {
     wrap(b"EBBLPROB", &[racer], &[])
+}
+
+/// Which cluster a store is a shard of. Ids are made from epochs, so no two of its shards claim the same one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Membership {
+    pub cluster: u64,
+    /// Divided by [`Membership::EPOCH_STEP`], it leaves the shard's number.
+    pub first_epoch: u64,
+}
+
+impl Membership {
+    const MAGIC: &[u8; 8] = b"EBBLCLUS";
+    pub const EPOCH_STEP: u64 = 256;
+
+    pub fn shard(&self) -> u64 {
+        self.first_epoch % Membership::EPOCH_STEP
+    }
+
+    /// The shard's first epoch above this one.
+    pub fn epoch_after(&self, epoch: u64) -> u64 {
+        self.first_epoch + (epoch + 1).saturating_sub(self.first_epoch).next_multiple_of(Membership::EPOCH_STEP)
+    }
+
+    pub fn is_another_shards(&self, epoch: u64) -> bool {
+        let is_from_before_the_cluster = epoch < self.first_epoch - self.shard();
+        self.shard() != if is_from_before_the_cluster { 0 } else { epoch % Membership::EPOCH_STEP }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        wrap(Membership::MAGIC, &[self.cluster, self.first_epoch], &[])
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Membership, Error> {
+        unwrap(ObjectName::Membership, Membership::MAGIC, bytes, |[cluster, first_epoch], _| {
+            (1..EPOCHS_MAX).contains(&first_epoch).then_some(Membership { cluster, first_epoch })
+        })
+    }
 }
 
 /// Who has an epoch.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::address::Address;
 use super::objects::Objects;
 use super::real::RealObjects;
+use crate::format::bucket::Membership;
 use crate::{Durability, Error};
 
 /// A prefix of a bucket that keeps a store, and how to use it. See
@@ -25,8 +26,9 @@ pub struct Bucket {
     pub take_over: bool,
     /// Runs the wait of a query whose index has to be downloaded, so that a runtime can move other work away.
     pub around_blocking: fn(&mut dyn FnMut()),
-    url: String,
+    pub(super) url: String,
     pub(crate) objects: Arc<dyn Objects>,
+    pub(crate) membership: Option<Membership>,
 }
 
 impl fmt::Debug for Bucket {
@@ -58,12 +60,17 @@ impl Bucket {
             around_blocking: |wait| wait(),
             url,
             objects,
+            membership: None,
         }
     }
 
     /// Where it is.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    pub(crate) fn epoch_after(&self, epoch: u64) -> u64 {
+        self.membership.map_or(epoch + 1, |membership| membership.epoch_after(epoch))
     }
 
     pub(crate) fn interval(&self) -> Duration {

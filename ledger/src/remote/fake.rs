@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -29,25 +30,27 @@ struct State {
     random: fastrand::Rng,
     objects: Contents,
     faults_in_100: u8,
-    is_away: bool,
     has_atomic_creates: bool,
 }
 
 /// A simulated bucket. Clones share the same objects.
 #[derive(Clone)]
-pub struct FakeBucket(Arc<Mutex<State>>);
+pub struct FakeBucket {
+    state: Arc<Mutex<State>>,
+    is_away: Arc<AtomicBool>,
+}
 
 impl FakeBucket {
     /// An empty bucket in which no request fails.
     pub fn new(seed: u64) -> FakeBucket {
         let (random, objects) = (fastrand::Rng::with_seed(seed), Contents::new());
-        FakeBucket(Arc::new(Mutex::new(State {
-            random,
-            objects,
-            faults_in_100: 0,
-            is_away: false,
-            has_atomic_creates: true,
-        })))
+        let state = State { random, objects, faults_in_100: 0, has_atomic_creates: true };
+        FakeBucket { state: Arc::new(Mutex::new(state)), is_away: Arc::default() }
+    }
+
+    /// The same objects as another machine reaches them, which can be away by itself.
+    pub fn from_elsewhere(&self) -> FakeBucket {
+        FakeBucket { state: self.state.clone(), is_away: Arc::default() }
     }
 
     /// What a store takes to use it.
@@ -57,38 +60,38 @@ impl FakeBucket {
 
     /// Has this many requests in 100 be slow, fail, lose their reply or arrive late.
     pub fn set_faults(&self, in_100: u8) {
-        self.0.lock().faults_in_100 = in_100;
+        self.state.lock().faults_in_100 = in_100;
     }
 
     /// Has every request fail, or not.
     pub fn set_away(&self, is_away: bool) {
-        self.0.lock().is_away = is_away;
+        self.is_away.store(is_away, Relaxed);
     }
 
     /// Has every create succeed, as some stores do.
     pub fn ignore_conditions(&self) {
-        self.0.lock().has_atomic_creates = false;
+        self.state.lock().has_atomic_creates = false;
     }
 
     /// Shows the objects by name, or changes them behind the store's back.
     pub fn with_objects<T>(&self, act: impl FnOnce(&mut BTreeMap<String, Bytes>) -> T) -> T {
-        act(&mut self.0.lock().objects)
+        act(&mut self.state.lock().objects)
     }
 
     fn request<T: Send + 'static>(&self, act: impl FnOnce(&mut State) -> T + Send + 'static) -> Reply<T> {
         let failure = || Failure { reason: "the connection was reset".into(), is_refusal: false };
-        let mut state = self.0.lock();
-        let State { random, faults_in_100, is_away, .. } = &mut *state;
+        let mut state = self.state.lock();
+        let State { random, faults_in_100, .. } = &mut *state;
         let fault = (random.u8(..100) < *faults_in_100).then(|| random.u8(..4));
         let [there, back] =
             [(); 2].map(|()| random.u64(1..=if fault == Some(0) { SLOW_MS_MAX } else { LATENCY_MS_MAX }));
         let (there, bucket) = (if fault == Some(1) { random.u64(..LATE_MS_MAX) } else { there }, self.clone());
         let effect = async move {
             sleep(Duration::from_millis(there)).await;
-            act(&mut bucket.0.lock())
+            act(&mut bucket.state.lock())
         };
         let outcome: Reply<T> = match fault {
-            _ if *is_away => std::future::ready(Err(failure())).boxed(),
+            _ if self.is_away.load(Relaxed) => std::future::ready(Err(failure())).boxed(),
             Some(1) => {
                 tokio::spawn(effect);
                 std::future::ready(Err(failure())).boxed()
@@ -131,7 +134,7 @@ impl Objects for FakeBucket {
 
     fn get_blocking(&self, name: String) -> Result<Option<Bytes>, Failure> {
         // It cannot wait for a simulated clock, and so always answers.
-        Ok(self.0.lock().objects.get(&name).cloned())
+        Ok(self.state.lock().objects.get(&name).cloned())
     }
 
     fn list(&self, folder: String, after: Option<String>) -> Reply<Vec<(String, u64)>> {

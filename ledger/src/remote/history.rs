@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::bucket::Bucket;
 use super::client::Client;
 use crate::format::bucket::{
     Begin, CHECKPOINTS, CLAIMS, EPOCHS_MAX, FrameRun, LOG, LOG_HEADER_BYTES, LogHeader, LogKind, ObjectName,
@@ -20,6 +21,11 @@ const READS_IN_FLIGHT: usize = 32;
 /// How often an epoch is read again because its writer has moved on meanwhile.
 const ATTEMPTS_MAX: usize = 100;
 const LOST_OBJECTS_MAX: usize = 1000;
+
+pub(crate) const UPLOAD_IS_UNFINISHED: &str =
+    "the first upload of a data directory is unfinished, so only that one can go on";
+pub(crate) const STOP_WAS_NOT_CLEAN: &str =
+    "the last writer did not stop cleanly, so its disk may have confirmed entries that the bucket lacks";
 
 /// A checkpoint that counts, and the frames since.
 pub(crate) struct Recoverable {
@@ -60,6 +66,17 @@ impl Found {
     pub fn may_lack_entries(&self) -> bool {
         let Some((epoch, begin)) = self.last.filter(|_| !self.is_clean) else { return false };
         begin.durability == Durability::Disk || begin.holds_more && self.state_epoch() < epoch
+    }
+
+    /// Fails unless a start on an empty directory may go on from here.
+    pub fn check_nothing_is_lacking(&self, bucket: &Bucket) -> Result<(), Error> {
+        if self.last.is_some_and(|(_, begin)| begin.holds_more) && self.state.is_none() {
+            return Err(Error::Bucket(UPLOAD_IS_UNFINISHED.into()));
+        }
+        if self.may_lack_entries() && !bucket.take_over {
+            return Err(Error::NeedsTakeOver(STOP_WAS_NOT_CLEAN.into()));
+        }
+        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ use super::downloads::Downloads;
 use super::holdings::{Holdings, Stage};
 use super::outbox::Outbox;
 use crate::format::FileName;
-use crate::format::bucket::{CLAIMS, ObjectName};
+use crate::format::bucket::ObjectName;
 use crate::types::SegmentId;
 use crate::{Damage, Durability, Error};
 
@@ -63,15 +63,17 @@ impl Remote {
         BucketStats { bytes: self.holdings.read().bytes(), unuploaded_bytes, ..self.client.requests() }
     }
 
+    /// The claim that a successor makes. `None` for a store that only reads.
+    fn next_claim(&self) -> Option<ObjectName> {
+        self.epoch.map(|epoch| ObjectName::Claim { epoch: self.bucket.epoch_after(epoch) })
+    }
+
     /// A successor deletes what it has no use for, and that must not pass for damage.
     pub async fn check_not_overtaken(&self) -> Result<(), Error> {
-        let Some(epoch) = self.epoch else { return Ok(()) };
-        let client = self.client.clone();
-        let (reply, answer) = tokio::sync::oneshot::channel();
-        self.client.spawn(Box::pin(async move {
-            drop(reply.send(client.list(CLAIMS, Some(ObjectName::Claim { epoch }.to_string())).await));
-        }));
-        if answer.await.map_err(|_| Error::Closed)??.is_empty() { Ok(()) } else { Err(Error::Fenced) }
+        let Some(claim) = self.next_claim() else { return Ok(()) };
+        let (client, (reply, answer)) = (self.client.clone(), tokio::sync::oneshot::channel());
+        self.client.spawn(Box::pin(async move { drop(reply.send(client.get(claim, None).await)) }));
+        answer.await.map_err(|_| Error::Closed)??.map_or(Ok(()), |_| Err(Error::Fenced))
     }
 
     /// A whole file, with zeros where objects are missing. `None` if it was never uploaded.
@@ -98,7 +100,7 @@ impl Remote {
     }
 
     fn check_not_overtaken_blocking(&self) -> Result<(), Error> {
-        let Some(epoch) = self.epoch else { return Ok(()) };
-        self.client.get_blocking(ObjectName::Claim { epoch: epoch + 1 })?.map_or(Ok(()), |_| Err(Error::Fenced))
+        let Some(claim) = self.next_claim() else { return Ok(()) };
+        self.client.get_blocking(claim)?.map_or(Ok(()), |_| Err(Error::Fenced))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::directory::{Facts, Local};
 use crate::format::bucket::Begin;
-use crate::remote::{Found, History};
+use crate::remote::{Found, History, STOP_WAS_NOT_CLEAN, UPLOAD_IS_UNFINISHED};
 use crate::{Bucket, Durability, Error};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,12 +79,10 @@ pub(super) async fn decide(local: &Local, found: &Found, history: &History, buck
         _ => {}
     }
     if begin.holds_more && found.state.is_none() {
-        return refuse(format!("{why}the first upload of a data directory is unfinished, so only that one can go on"));
+        return refuse(format!("{why}{UPLOAD_IS_UNFINISHED}"));
     }
     if may_lose && !bucket.take_over {
-        return Err(Error::NeedsTakeOver(format!(
-            "{why}the last writer did not stop cleanly, so its disk may have confirmed entries that the bucket lacks"
-        )));
+        return Err(Error::NeedsTakeOver(format!("{why}{STOP_WAS_NOT_CLEAN}")));
     }
     Ok(Plan::Fill)
 }

@@ -14,17 +14,15 @@ use futures_util::future::try_join_all;
 
 use crate::disk::Disk;
 use crate::format::FileName;
-use crate::format::bucket::{self, Begin, Claim, EPOCHS_MAX, FILES, Marker, ObjectName};
+use crate::format::bucket::{self, Begin, Claim, EPOCHS_MAX, FILES, ID_BITS, Marker, ObjectName};
 use crate::format::checkpoint::{Piece, SegmentObjects};
-use crate::remote::{Client, Found, History, Holdings, Remote, Stage};
+use crate::remote::{Client, Found, History, Holdings, Remote, Stage, read_membership};
 use crate::types::SegmentId;
 use crate::{Access, Bucket, Damage, Durability, Error, Options};
 use decision::Plan;
 use directory::Local;
 pub(super) use directory::read_marker;
 
-/// An epoch's ids of ledgers and segments start at the epoch shifted by this.
-const ID_BITS: u32 = 32;
 const RACERS: u64 = 4;
 const LOCAL_SEGMENTS_MIN: u64 = 8;
 
@@ -58,8 +56,26 @@ async fn probe(client: &Client, name: ObjectName) -> Result<(), Error> {
     Ok(())
 }
 
-async fn claim(client: &Client, first: u64, claim: Claim) -> Result<u64, Error> {
-    for epoch in first..EPOCHS_MAX {
+/// A shard opens only as that shard of its cluster, and a store that belongs to none only on its own.
+async fn check_membership(client: &Client, bucket: &Bucket, found: &Found) -> Result<(), Error> {
+    let why_not = match (read_membership(client).await?, bucket.membership) {
+        (stored, own) if stored == own => return Ok(()),
+        (None, Some(own)) if found.last.is_none() => {
+            if client.create(ObjectName::Membership, vec![own.encode().into()]).await? {
+                return Ok(());
+            }
+            "the prefix belongs to another cluster"
+        }
+        (None, _) => "the prefix holds a store that is no shard of this cluster",
+        (Some(_), None) => "the prefix belongs to a cluster, and only its nodes may open it",
+        (Some(_), Some(_)) => "the prefix belongs to another cluster",
+    };
+    Err(Error::Bucket(why_not.into()))
+}
+
+async fn claim(client: &Client, bucket: &Bucket, first: u64, claim: Claim) -> Result<u64, Error> {
+    let epochs = std::iter::successors(Some(first), |&epoch| Some(bucket.epoch_after(epoch)));
+    for epoch in epochs.take_while(|&epoch| epoch < EPOCHS_MAX) {
         if client.create(ObjectName::Claim { epoch }, vec![claim.encode().into()]).await? {
             return Ok(epoch);
         }
@@ -126,6 +142,7 @@ impl Joining {
             }
             found.state.as_ref().ok_or(Error::NoStore)?;
         } else {
+            check_membership(&client, &bucket, &found).await?;
             let segment_bytes = local.facts.as_ref().map_or(options.segment_bytes, |facts| facts.segment_bytes);
             if bucket.local_bytes.is_some_and(|bytes| bytes < LOCAL_SEGMENTS_MIN * segment_bytes) {
                 return Err(Error::Options("the local size is less than eight segments"));
@@ -135,9 +152,9 @@ impl Joining {
             }
             decision::decide(&local, &found, &history, &bucket).await?;
             let used = local.facts.as_ref().map_or(0, |facts| facts.epoch.max(facts.next_id >> ID_BITS));
-            let first = history.epochs().await?.last().map_or(0, |&last| last).max(used) + 1;
+            let first = bucket.epoch_after(history.epochs().await?.last().map_or(0, |&last| last).max(used));
             probe(&client, ObjectName::Probe { epoch: first, nonce: random.u64(..1 << 62) }).await?;
-            let own = claim(&client, first, Claim { directory: own_directory, nonce: random.u64(..) }).await?;
+            let own = claim(&client, &bucket, first, Claim { directory: own_directory, nonce: random.u64(..) }).await?;
             let sealed = history.seal_and_read(own).await;
             // What a successor has collected since would look like damage, or like an empty bucket.
             if history.epochs().await?.last() > Some(&own) {

@@ -32,7 +32,7 @@ async fn sweep(Mirror { shared, remote, client, progress, .. }: &Mirror, folder:
     let held = remote.holdings.read().names();
     let is_garbage = |&(name, size): &(ObjectName, u64)| match name {
         _ if held.contains(&name) || name.epoch() > shared.epoch => false,
-        ObjectName::Claim { .. } | ObjectName::Log { number: 0, .. } => false,
+        ObjectName::Membership | ObjectName::Claim { .. } | ObjectName::Log { number: 0, .. } => false,
         ObjectName::Log { .. } if size == LOG_HEADER_BYTES => false,
         _ if name.epoch() < shared.epoch => true,
         // A write of our own that was repeated can arrive after its object has been deleted.
