@@ -29,6 +29,21 @@ groups:
         expr: min_over_time(ebbline_unuploaded_bytes[5m]) > 256 * 1024 * 1024
         labels: { severity: warning }
         annotations: { summary: "Losing the disk now would cost more than 256 MiB." }
+      - alert: EbblineShardUnserved
+        expr: ebbline_unserved_shards > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "A shard is open on no node. `ebbline cluster status` gives the reason." }
+      - alert: EbblineEtcdFailing
+        expr: ebbline_etcd_failing == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "The node has no lease in etcd. Messages flow, but no node that dies is replaced." }
+      - alert: EbblineMetadataOutdated
+        expr: ebbline_metadata_outdated == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations: { summary: "etcd is older than the shards, so nothing is released until `ebbline cluster resume`." }
       - alert: EbblineSlowCommits
         expr: histogram_quantile(0.99, rate(ebbline_commit_latency_seconds_bucket[5m])) > 0.1
         for: 10m

@@ -12,6 +12,8 @@ pub mod topic;
 
 pub mod shard;
 
+pub mod cluster;
+
 pub mod node;
 
 pub mod config;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&str; 10] = ["wire", "model", "topic", "shard", "node", "config", "admin", "server", "client", "cli"];
+const LAYERS: [&str; 11] =
+    ["wire", "model", "topic", "shard", "cluster", "node", "config", "admin", "server", "client", "cli"];
 /// What plain data and the topic's state machine know nothing of.
 const FOREIGN_TO_LOGIC: [&str; 9] =
     ["crate::wire", "prost", "clap", "axum", "serde_json", "tokio", "Store", "std::fs", "std::time"];

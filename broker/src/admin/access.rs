@@ -14,7 +14,7 @@ use crate::node::auth::Identity;
 pub fn identify(app: &App, headers: &HeaderMap, certified: Option<&str>) -> Result<Identity> {
     app.site.authenticator.check_not_proxied(headers.contains_key("x-original-principal"))?;
     let token = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    app.site.authenticator.identify(token, certified, app.node.services.clock.now().wall.0)
+    app.site.authenticator.identify(token, certified, app.node.commons.clock.now().wall.0)
 }
 
 /// `route` is the pattern that matched, so no name that a user chose is in it.

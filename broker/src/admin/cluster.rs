@@ -1,69 +1,92 @@
-//! The one cluster and its one broker: health, lookup and what admin clients ask about them.
+//! The nodes and shards of a cluster: seeing them, draining a node, and adding shards.
 
-use std::collections::BTreeMap;
+use axum::routing::{get, post, put};
+use serde_json::{Value, json};
 
-use axum::routing::get;
-use serde_json::json;
-
-use super::request::{Call, Reply, json};
+use super::request::{Call, Reply, done, json};
 use super::routes::Routes;
-use crate::model::refusal::Refusal;
-use crate::model::settings::CLUSTER;
+use crate::cluster::Cluster;
+use crate::cluster::records::Availability;
+use crate::model::ids::ShardId;
+use crate::model::listener::Addresses;
+use crate::model::refusal::{Refusal, Result};
+use crate::node::control;
 
 pub fn routes() -> Routes {
-    let brokers = async |call: Call| json([broker_id(&call)]);
     Routes::new()
-        .route(super::routes::HEALTH, get("ok"))
-        .route("/admin/v2/brokers/ready", get("ok"))
-        .route("/admin/v2/brokers/version", get(env!("CARGO_PKG_VERSION")))
-        .route("/admin/v2/brokers", get(brokers))
-        .route(&format!("/admin/v2/brokers/{CLUSTER}"), get(brokers))
-        .route("/admin/v2/brokers/leaderBroker", get(leader))
-        .route("/admin/v2/clusters", get(async || json([CLUSTER])))
-        .route("/admin/v2/clusters/{cluster}", get(cluster))
-        .route("/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}", get(lookup))
+        .route("/ebbline/v1/cluster", get(status))
+        .route("/ebbline/v1/cluster/nodes/{node}/drain", post(drain))
+        .route("/ebbline/v1/cluster/shards", put(set_shards))
+        .route("/ebbline/v1/cluster/resume", post(resume))
 }
 
-fn broker_id(call: &Call) -> String {
-    format!("{}:{}", call.host, call.site.http_port.or(call.site.https_port).unwrap_or_default())
+fn cluster(call: &Call) -> Result<&Cluster> {
+    let refusal = || Refusal::precondition("this is a single broker; a node of a cluster is started with --etcd");
+    call.node.cluster.as_deref().ok_or_else(refusal)
 }
 
-fn http_url(call: &Call) -> Option<String> {
-    call.site.http_port.map(|port| format!("http://{}:{port}", call.host))
+fn describe_node(addresses: &Addresses, state: Availability, shards: &[ShardId], trouble: Option<&str>) -> Value {
+    json!({
+        "name": addresses.name,
+        "serviceUrl": addresses.service.any_url(),
+        "httpUrl": addresses.http.any_url(),
+        "shards": shards,
+        "state": state,
+        "trouble": trouble,
+    })
 }
 
-fn https_url(call: &Call) -> Option<String> {
-    call.site.https_port.map(|port| format!("https://{}:{port}", call.host))
+async fn nodes_and_shards(call: &Call, cluster: &Cluster) -> (Vec<Value>, Vec<Value>) {
+    let roster = cluster.roster();
+    let reports = control::reports(cluster, &roster).await;
+    let server = |shard| roster.server_of(shard).map(|member| member.name());
+    let nodes = roster.members.values().zip(&reports).map(|(member, report)| {
+        let shards: Vec<_> = roster.shards().filter(|&shard| server(shard) == Some(member.name())).collect();
+        let trouble = report.as_ref().err().map(|refusal| refusal.reason.as_str());
+        describe_node(&member.addresses, member.availability, &shards, trouble)
+    });
+    let shards = roster.shards().map(|shard| {
+        json!({
+            "shard": shard,
+            "node": server(shard),
+            "plannedNode": roster.planned(shard),
+            "topics": call.node.directory.count_on(shard),
+            "trouble": reports.iter().flatten().find_map(|report| report.failures.get(&shard)),
+        })
+    });
+    (nodes.collect(), shards.collect())
 }
 
-async fn leader(call: Call) -> Reply {
-    json(json!({ "brokerId": broker_id(&call), "serviceUrl": http_url(&call).or(https_url(&call)) }))
-}
-
-async fn cluster(call: Call) -> Reply {
-    if call.text("cluster") != CLUSTER {
-        return Err(Refusal::not_found("Cluster does not exist"));
-    }
-    let listener = call.site.listener(None, &call.host)?;
-    let urls = [
-        ("serviceUrl", http_url(&call)),
-        ("serviceUrlTls", https_url(&call)),
-        ("brokerServiceUrl", listener.url),
-        ("brokerServiceUrlTls", listener.tls_url),
-    ];
-    json(urls.into_iter().filter_map(|(name, url)| Some((name, url?))).collect::<BTreeMap<_, _>>())
-}
-
-/// The URL of a port that is off is empty.
-async fn lookup(call: Call) -> Reply {
-    call.node.metadata.namespace(&call.topic_name()?.namespace)?;
-    let listener = call.site.listener(call.query::<String>("listenerName")?.as_deref(), &call.host)?;
-    let url = listener.url.unwrap_or_default();
+/// A single broker is one node with one shard.
+async fn status(call: Call) -> Reply {
+    let node = &call.node;
+    let (nodes, shards) = match &node.cluster {
+        Some(cluster) => nodes_and_shards(&call, cluster).await,
+        None => {
+            let (own, topics) = (call.own_addresses(), node.directory.count());
+            let shard =
+                json!({ "shard": 0, "node": own.name, "plannedNode": own.name, "topics": topics, "trouble": null });
+            (vec![describe_node(&own, Availability::Serving, &[ShardId(0)], None)], vec![shard])
+        }
+    };
     json(json!({
-        "brokerUrl": url,
-        "nativeUrl": url,
-        "brokerUrlTls": listener.tls_url.unwrap_or_default(),
-        "httpUrl": http_url(&call).unwrap_or_default(),
-        "httpUrlTls": https_url(&call).unwrap_or_default(),
+        "name": node.settings().cluster_name,
+        "nodes": nodes,
+        "shards": shards,
+        "etcdAnswers": node.cluster.as_ref().map(|cluster| cluster.membership.lease().is_some()),
+        "metadataOutdated": node.metadata.is_outdated(),
     }))
+}
+
+async fn drain(call: Call) -> Reply {
+    done(control::drain(cluster(&call)?, call.text("node")).await?)
+}
+
+async fn set_shards(call: Call) -> Reply {
+    done(cluster(&call)?.set_shards(call.body()?).await?)
+}
+
+async fn resume(call: Call) -> Reply {
+    cluster(&call)?;
+    done(control::resume(&call.node).await?)
 }

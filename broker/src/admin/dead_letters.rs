@@ -11,6 +11,7 @@ use crate::model::policy::Reason;
 use crate::model::records::Origin;
 use crate::model::refusal::{Refusal, Result};
 use crate::model::time::Wall;
+use crate::node::requests::SubscriptionProperties;
 use crate::node::{Letter, LetterFilter};
 
 pub fn routes() -> Routes {
@@ -46,9 +47,9 @@ async fn origin(call: &Call) -> Result<Origin> {
     if origin.topic != name && call.node.metadata.partitioned(&origin.topic).is_some() {
         return Err(Refusal::invalid(format!("all partitions share their dead letters, so name {}", origin.topic)));
     }
-    call.node.letters.catch_up().await?;
-    if call.node.letters.count(&origin).await == 0 {
-        call.inspect_each(|topic| topic.subscription_record(&origin.subscription).map(drop)).await?;
+    call.node.letters.catch_up(&origin).await?;
+    if call.node.letters.count(&origin).await? == 0 {
+        call.ask_each(SubscriptionProperties { name: origin.subscription.clone() }).await?;
     }
     Ok(origin)
 }
@@ -62,7 +63,7 @@ async fn list(call: Call) -> Reply {
         before: call.query("before")?.map(Wall),
         ..LetterFilter::default()
     };
-    let letters = call.node.letters.list(&origin, &filter, call.query("after")?, call.page_size()?).await?;
+    let letters = call.node.letters.list(&origin, filter, call.query("after")?, call.page_size()?).await?;
     let describe = |letter: &Letter| {
         let metadata = &letter.message.metadata;
         json!({
@@ -76,7 +77,7 @@ async fn list(call: Call) -> Reply {
             "payloadBase64": BASE64_STANDARD.encode(letter.message.unpacked().as_ref().unwrap_or(&letter.message.payload)),
         })
     };
-    let total = call.node.letters.count(&origin).await;
+    let total = call.node.letters.count(&origin).await?;
     json(json!({ "total": total, "messages": letters.iter().map(describe).collect::<Vec<_>>() }))
 }
 
@@ -92,6 +93,6 @@ async fn replay(call: Call) -> Reply {
 
 async fn discard(call: Call) -> Reply {
     let order: Order = call.optional_body()?.unwrap_or_default();
-    let discarded = call.node.letters.discard(&origin(&call).await?, &order.filter()?).await?;
+    let discarded = call.node.letters.discard(&origin(&call).await?, order.filter()?).await?;
     json(json!({ "discarded": discarded }))
 }

@@ -4,7 +4,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
+
 use cursor::Position;
 
 use percent_encoding::{CONTROLS, percent_encode};
@@ -15,7 +15,7 @@ use super::routes::{Routes, TOPIC};
 use crate::model::ids::MessageRef;
 use crate::model::refusal::Refusal;
 use crate::model::time::Wall;
-use crate::shard::operations::{self, Start};
+use crate::node::requests::{Find, Found, ReadEntry};
 use crate::wire::message::Entry;
 
 pub fn routes() -> Routes {
@@ -31,7 +31,8 @@ fn not_found() -> Refusal {
     Refusal::not_found("Message not found")
 }
 
-fn id(call: &Call, id: Option<MessageRef>) -> Reply {
+fn id(call: &Call, found: Option<Found>) -> Reply {
+    let id = found.map(|found| found.id);
     let (ledger, entry) =
         id.map_or((-1, -1), |MessageRef(position, _)| (position.ledger as i64, i64::from(position.entry)));
     let partition = call.topic_name()?.partition_index().map_or(-1, i64::from);
@@ -43,37 +44,30 @@ fn id(call: &Call, id: Option<MessageRef>) -> Reply {
 }
 
 async fn last_id(call: Call) -> Reply {
-    id(&call, call.topic()?.inspect(|topic| topic.last_message(0, false)).await)
+    id(&call, call.ask(Find::Last).await?)
 }
 
 async fn by_time(call: Call) -> Reply {
-    let (start, topic) = (Start::PublishedAt(Wall(call.part("time")?)), call.topic()?);
-    let position = operations::find(&topic, start).await;
-    let found = topic.inspect(|topic| topic.first_from(position)).await.ok_or_else(not_found)?;
-    id(&call, Some(MessageRef(found, None)))
+    let found = call.ask(Find::PublishedAt(Wall(call.part("time")?))).await?;
+    id(&call, Some(found.ok_or_else(not_found)?))
 }
 
 async fn peek(call: Call) -> Reply {
     let nth = call.part::<u64>("position")?.checked_sub(1).ok_or_else(|| Refusal::invalid("positions count from 1"))?;
-    let (topic, subscription) = (call.topic()?, call.subscription()?);
-    topic.sweep(None).await;
-    let (position, open) = topic.inspect(|topic| topic.peek(subscription, nth)).await?.ok_or_else(not_found)?;
-    let open = open.map(|open| [("x-ebbline-ack-set", json!(open.words()).to_string())]);
+    let found = call.ask(Find::InBacklog { subscription: call.subscription()?.into(), nth }).await?;
+    let Found { id: MessageRef(position, _), open } = found.ok_or_else(not_found)?;
+    let open = open.map(|open| [("x-ebbline-ack-set", json!(open).to_string())]);
     Ok((open, raw(&call, position).await?).into_response())
 }
 
 async fn by_id(call: Call) -> Reply {
-    let position = Position::new(call.part("ledger")?, call.part("entry")?);
-    if !call.topic()?.inspect(|topic| topic.stored().contains(position)).await {
-        return Err(not_found());
-    }
-    raw(&call, position).await
+    raw(&call, Position::new(call.part("ledger")?, call.part("entry")?)).await
 }
 
 async fn examine(call: Call) -> Reply {
     let from_end = call.query::<String>("initialPosition")?.is_none_or(|position| position != "earliest");
     let nth = call.query::<u64>("messagePosition")?.unwrap_or(1).max(1) - 1;
-    let found = call.topic()?.inspect(|topic| topic.nth_entry(nth, from_end)).await;
+    let found = call.ask(Find::Stored { nth, from_end }).await?.map(|found| found.id.0);
     raw(&call, found.ok_or_else(|| Refusal::precondition("Could not examine messages: the topic has too few"))?).await
 }
 
@@ -91,9 +85,7 @@ fn ascii_json(value: &serde_json::Value) -> String {
 
 /// The payload as the body, uncompressed where possible, and the metadata in headers.
 async fn raw(call: &Call, position: Position) -> Reply {
-    // Copied, so that a client that does not take its answer keeps no memory from consumers.
-    let stored = Bytes::copy_from_slice(&call.node.services.read_one(position).await?);
-    let entry = Entry::parse(stored).map_err(Refusal::storage)?;
+    let entry = Entry::parse(call.ask(ReadEntry { position }).await?).map_err(Refusal::storage)?;
     let timestamp = |ms: u64| Wall(ms).to_string();
     let (metadata, body) = (&entry.metadata, entry.unpacked().unwrap_or_else(|| entry.payload.clone()));
     let text = |bytes: &[u8]| percent_encode(bytes, CONTROLS).to_string();

@@ -1,6 +1,7 @@
 //! The HTTP server: Pulsar's admin API under `/admin/v2`, and Ebbline's own under `/ebbline/v1`.
 
 mod access;
+mod brokers;
 mod cluster;
 mod console;
 mod dead_letters;
@@ -10,6 +11,7 @@ mod names;
 mod namespace_description;
 mod namespaces;
 mod overview;
+mod peer;
 mod policies;
 mod remedies;
 mod request;
@@ -33,18 +35,17 @@ use serde_json::json;
 
 use crate::model::policy::capped;
 use crate::model::refusal::{Refusal, Result};
-use crate::node::Node;
 use crate::node::site::{Site, Visitor};
-use routes::{App, HEALTH, Routes, unsupported};
+use crate::node::{Node, SYNC_TIME};
+use routes::{App, HEALTH, Routes, STATUS, unsupported};
 
 const BODY_BYTES_MAX: usize = 2 << 20;
-
-const SYNC_TIME: std::time::Duration = std::time::Duration::from_secs(20);
 
 pub fn routes(node: Arc<Node>, site: Arc<Site>) -> Router {
     let body_bytes_max = capped(node.settings().restrictions.http_body_bytes, BODY_BYTES_MAX);
     let app = App { node, site };
     let groups = [
+        brokers::routes,
         cluster::routes,
         namespaces::routes,
         policies::routes,
@@ -66,6 +67,7 @@ pub fn routes(node: Arc<Node>, site: Arc<Site>) -> Router {
         .layer(middleware::from_fn_with_state(app.clone(), guard))
         // It holds no data, and has to load before it can ask for a token.
         .merge(console::routes())
+        .merge(peer::routes())
         .layer(DefaultBodyLimit::max(body_bytes_max))
         .with_state(app)
 }
@@ -83,10 +85,13 @@ async fn unknown(method: Method, uri: Uri) -> Refusal {
 /// for the metadata, so that a crash cannot take back a name, a count or a version that it gave.
 async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
     access::check_origin(&app, request.headers())?;
-    if request.uri().path() != HEALTH {
+    if ![HEALTH, STATUS].contains(&request.uri().path()) {
         let certified = request.extensions().get::<Visitor>().and_then(|visitor| visitor.certified.as_deref());
         let identity = access::identify(&app, request.headers(), certified)?;
         request.extensions_mut().insert(identity);
+        if !app.node.metadata.is_checked() && !is_about_the_node(request.uri().path()) {
+            return Err(Refusal::try_again("the node is starting, and no shard has vouched for its metadata yet"));
+        }
     }
     let (changes, is_about_names) = (request.method() != Method::GET, is_about_names(request.uri().path()));
     // A change goes in several steps, and must not stop halfway when its client hangs up. A replay is meant to.
@@ -95,23 +100,18 @@ async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Resu
     } else {
         next.run(request).await
     };
-    let durable = async {
-        match (changes, is_about_names) {
-            (true, _) => app.node.shard.sync().await,
-            (false, true) => app.node.metadata.durable().await,
-            (false, false) => Ok(()),
-        }
-    };
-    let unsure = |_| {
-        let why = match app.node.store() {
-            store if store.is_full() => "disk full",
-            store if store.bucket_stats().is_some_and(|stats| stats.trouble.is_some()) => "the bucket does not answer",
-            _ => "the disk does not answer",
-        };
-        Refusal::try_again(format!("{why}: the change is in force, but not durable yet"))
-    };
-    tokio::time::timeout(SYNC_TIME, durable).await.map_err(unsure)??;
+    if changes {
+        app.node.sync().await?;
+    } else if is_about_names {
+        let unsure = |_| Refusal::try_again("the latest changes are in force, but not durable yet");
+        tokio::time::timeout(SYNC_TIME, app.node.metadata.durable()).await.map_err(unsure)??;
+    }
     Ok(response)
+}
+
+/// What an operator needs most when a node cannot start.
+fn is_about_the_node(path: &str) -> bool {
+    path == "/ebbline/v1/cluster" || path.starts_with("/metrics")
 }
 
 /// The reads whose answers clients keep. Statistics must not wait, least of all when the disk is in trouble.

@@ -9,7 +9,6 @@ use super::request::decode;
 use crate::model::policy::Policies;
 use crate::model::records::{Grant, NamespaceRecord};
 use crate::model::refusal::{Refusal, Result};
-use crate::model::settings::CLUSTER;
 
 /// Fields for what Ebbline lacks. Dropping one in silence would leave its author believing in it.
 const UNSUPPORTED: [&str; 21] = [
@@ -36,9 +35,9 @@ const UNSUPPORTED: [&str; 21] = [
     "/dispatcherPauseOnAckStatePersistentEnabled",
 ];
 
-pub fn describe(record: &NamespaceRecord, policies: &Policies) -> Value {
+pub fn describe(record: &NamespaceRecord, policies: &Policies, cluster: &str) -> Value {
     let mut description = policies::as_pulsars(policies);
-    description["replication_clusters"] = json!([CLUSTER]);
+    description["replication_clusters"] = json!([cluster]);
     description["bundles"] = json!({ "boundaries": ["0x00000000", "0xffffffff"], "numBundles": 1 });
     description["properties"] = json!(record.properties);
     description["auth_policies"] =
@@ -71,7 +70,7 @@ pub fn describe(record: &NamespaceRecord, policies: &Policies) -> Value {
     description
 }
 
-pub fn read(description: &Value) -> Result<(NamespaceRecord, Policies)> {
+pub fn read(description: &Value, cluster: &str) -> Result<(NamespaceRecord, Policies)> {
     if !(description.is_object() || description.is_null()) {
         return Err(Refusal::invalid("the body of a new namespace is a JSON object"));
     }
@@ -81,9 +80,8 @@ pub fn read(description: &Value) -> Result<(NamespaceRecord, Policies)> {
         return Err(Refusal::unsupported(format!("{name} is not supported by Ebbline; leave it out")));
     }
     for field in ["replication_clusters", "allowed_clusters"] {
-        check_clusters(&decode::<Option<Vec<String>>>(&description[field])?.unwrap_or_default())?;
+        check_clusters(&decode::<Option<Vec<String>>>(&description[field])?.unwrap_or_default(), cluster)?;
     }
-
     let properties = decode::<Option<_>>(&description["properties"])?.unwrap_or_default();
     let mut record = NamespaceRecord { properties, ..NamespaceRecord::default() };
     let grants: Option<BTreeMap<String, Vec<Grant>>> = decode(&description["auth_policies"]["namespace_auth"])?;
@@ -105,10 +103,10 @@ fn asks_for_something(value: &Value) -> bool {
     }
 }
 
-pub fn check_clusters(clusters: &[String]) -> Result<()> {
-    match clusters.iter().find(|cluster| *cluster != CLUSTER) {
+pub fn check_clusters(clusters: &[String], own: &str) -> Result<()> {
+    match clusters.iter().find(|cluster| *cluster != own) {
         Some(other) => Err(Refusal::precondition(format!(
-            "geo-replication is not supported by Ebbline: its only cluster is {CLUSTER:?}, not {other:?}"
+            "geo-replication is not supported by Ebbline: its only cluster is {own:?}, not {other:?}"
         ))),
         None => Ok(()),
     }

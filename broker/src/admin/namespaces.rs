@@ -4,13 +4,13 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post, put};
 
 use super::namespace_description;
-use super::request::{Call, Reply, done, is_not_found, json};
+use super::request::{Call, Reply, done, json};
 use super::routes::{NAMESPACE, Routes};
 use crate::model::records::{Grant, Properties};
 use crate::model::refusal::Refusal;
-use crate::model::settings::CLUSTER;
+
 use crate::node::Scope;
-use crate::shard::operations;
+use crate::node::requests::Change;
 
 pub fn routes() -> Routes {
     let at = |route: &str| format!("{NAMESPACE}/{route}");
@@ -25,7 +25,7 @@ pub fn routes() -> Routes {
         .route(&at("property/{key}/{value}"), put(set_property))
         .route(
             &at("replication"),
-            get(async |call: Call| json(call.namespace().map(|_| [CLUSTER])?)).post(set_clusters),
+            get(async |call: Call| json(call.namespace().map(|_| [call.cluster_name()])?)).post(set_clusters),
         )
         .route(&at("unload"), put(unload))
         .route(&at("permissions"), get(permissions))
@@ -58,11 +58,12 @@ async fn list(call: Call) -> Reply {
 async fn describe(call: Call) -> Reply {
     let namespace = call.namespace()?;
     let policies = call.node.policies.set_at(&Scope::Namespace(namespace.clone()));
-    json(namespace_description::describe(&call.node.metadata.namespace(&namespace)?, &policies))
+    json(namespace_description::describe(&call.node.metadata.namespace(&namespace)?, &policies, call.cluster_name()))
 }
 
 async fn create(call: Call) -> Reply {
-    let (record, policies) = namespace_description::read(&call.optional_body()?.unwrap_or_default())?;
+    let (record, policies) =
+        namespace_description::read(&call.optional_body()?.unwrap_or_default(), call.cluster_name())?;
     done(call.node.namespaces.create(&call.namespace_name()?, &record, &policies).await?)
 }
 
@@ -71,8 +72,7 @@ async fn delete(call: Call) -> Reply {
 }
 
 async fn unload(call: Call) -> Reply {
-    call.node.namespaces.unload(&call.namespace()?).await;
-    done(())
+    done(call.node.namespaces.unload(&call.namespace()?).await?)
 }
 
 async fn permissions(call: Call) -> Reply {
@@ -91,10 +91,11 @@ async fn revoke(call: Call) -> Reply {
 async fn set_clusters(call: Call) -> Reply {
     let clusters: Vec<String> = call.body()?;
     call.namespace()?;
+    let own = call.cluster_name();
     if clusters.is_empty() {
-        return Err(Refusal::precondition(format!("a namespace needs a cluster, and the only one is {CLUSTER:?}")));
+        return Err(Refusal::precondition(format!("a namespace needs a cluster, and the only one is {own:?}")));
     }
-    done(namespace_description::check_clusters(&clusters)?)
+    done(namespace_description::check_clusters(&clusters, own)?)
 }
 
 async fn properties(call: Call) -> Reply {
@@ -142,24 +143,14 @@ async fn topics(call: Call) -> Reply {
 
 /// Dead-letter topics are left alone, and so is a topic without the subscription.
 async fn clear_backlog(call: Call) -> Reply {
-    let (subscription, mut cleared) = (Some(call.text("subscription")).filter(|name| !name.is_empty()), 0);
-    for topic in call.node.directory.topics_in(&call.namespace()?) {
-        if topic.inspect(|topic| topic.record().origins.is_empty()).await {
-            let outcome = operations::clear_backlog(&topic, subscription).await;
-            if !is_not_found(&outcome) {
-                cleared += outcome?;
-            }
-        }
-    }
-    super::subscriptions::counted(cleared)
+    let mut topics = call.node.directory.topics_in(&call.namespace()?);
+    topics.retain(|topic| topic.origins.is_empty());
+    let cleared =
+        call.node.router.gather(&topics, Change::ClearBacklog { subscription: call.named("subscription") }).await?;
+    super::subscriptions::counted(cleared.iter().map(|(_, count)| count).sum())
 }
 
 async fn unsubscribe(call: Call) -> Reply {
-    for topic in call.node.directory.topics_in(&call.namespace()?) {
-        let outcome = topic.apply(|topic, cx| topic.delete_subscription(cx, call.text("subscription"), false)).await;
-        if !is_not_found(&outcome) {
-            outcome?;
-        }
-    }
-    done(())
+    let delete = Change::DeleteSubscription { name: call.text("subscription").into(), force: false };
+    done(call.node.router.gather(&call.node.directory.topics_in(&call.namespace()?), delete).await?)
 }

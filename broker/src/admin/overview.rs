@@ -7,6 +7,8 @@ use super::request::{Call, Reply, json};
 use super::routes::Routes;
 use crate::model::refusal::Refusal;
 use crate::model::stats::Summary;
+use crate::node::control;
+use crate::node::requests::Summarize;
 use crate::shard::off_the_workers;
 
 type Figure = fn(&Summary) -> f64;
@@ -32,13 +34,10 @@ async fn topics(call: Call) -> Reply {
         return Err(Refusal::invalid(format!("sort is one of {}", ORDERS.map(|(name, _)| name).join(", "))));
     };
     let search = search.unwrap_or_default().to_lowercase();
-    let mut found = Vec::new();
-    for topic in call.node.directory.all() {
-        let (name, summary) = (topic.name.to_string(), topic.inspect(|topic| topic.summary()).await);
-        if name.to_lowercase().contains(&search) {
-            found.push((name, summary));
-        }
-    }
+    let mut topics = call.node.directory.all();
+    topics.retain(|topic| topic.name.to_string().to_lowercase().contains(&search));
+    let summaries = call.node.router.gather(&topics, Summarize {}).await?;
+    let mut found: Vec<_> = summaries.into_iter().map(|(topic, summary)| (topic.name.to_string(), summary)).collect();
     let sort = move || {
         found.sort_by(|a, b| figure(&b.1).total_cmp(&figure(&a.1)).then_with(|| a.0.cmp(&b.0)));
         found
@@ -53,12 +52,19 @@ async fn topics(call: Call) -> Reply {
     json(json!({ "total": found.len(), "topics": page }))
 }
 
+/// Each bound in seconds, with how many commits were within it, on all nodes that answer.
+async fn commit_latency(call: &Call) -> Vec<(f64, u64)> {
+    let Some(cluster) = &call.node.cluster else { return control::own_report(&call.node).commit_latency };
+    let reports = control::reports(cluster, &cluster.roster()).await;
+    let add = |sum: Vec<(f64, u64)>, more: Vec<(f64, u64)>| {
+        sum.into_iter().zip(more).map(|((bound, a), (_, b))| (bound, a + b)).collect()
+    };
+    reports.into_iter().flatten().map(|report| report.commit_latency).reduce(add).unwrap_or_default()
+}
+
 async fn totals(call: Call) -> Reply {
-    let mut topics = Vec::new();
-    for topic in call.node.directory.all() {
-        topics.push(topic.inspect(|topic| topic.summary()).await);
-    }
-    let (sum, services) = (|count: fn(&Summary) -> u64| topics.iter().map(count).sum::<u64>(), &call.node.services);
+    let topics = call.node.router.gather(&call.node.directory.all(), Summarize {}).await?;
+    let sum = |count: fn(&Summary) -> u64| topics.iter().map(|(_, summary)| count(summary)).sum::<u64>();
     json(json!({
         "topics": topics.len(),
         "msgInCounter": sum(|topic| topic.msg_in_counter),
@@ -68,6 +74,6 @@ async fn totals(call: Call) -> Reply {
         "msgBacklog": sum(|topic| topic.msg_backlog),
         "msgScheduled": sum(|topic| topic.msg_scheduled),
         "deadLettersHeld": sum(|topic| topic.dead_letters_held),
-        "commitLatency": services.commit_latency.cumulative().collect::<Vec<_>>(),
+        "commitLatency": commit_latency(&call).await,
     }))
 }

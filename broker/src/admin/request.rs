@@ -15,13 +15,12 @@ use serde_json::Value;
 
 use super::routes::App;
 use super::{access, names};
+use crate::model::listener::Addresses;
 use crate::model::name::{Namespace, TopicName, check_subscription};
-use crate::model::refusal::{Refusal, Result};
+use crate::model::refusal::{Refusal, Result, is_not_found};
 use crate::node::auth::Identity;
 use crate::node::site::Site;
-use crate::node::{Node, Scope};
-use crate::shard::TopicHandle;
-use crate::topic::{Context, Inspection, Topic};
+use crate::node::{Node, PlacedTopic, Scope, TopicRequest};
 
 const PAGE_DEFAULT: usize = 100;
 const PAGE_MAX: usize = 10_000;
@@ -38,10 +37,10 @@ pub fn done<T>(_: T) -> Reply {
 
 pub struct Call {
     pub node: Arc<Node>,
-    pub site: Arc<Site>,
+    site: Arc<Site>,
     pub identity: Identity,
-    /// The name under which clients can reach the broker.
-    pub host: String,
+    /// The name that the client has asked for.
+    host: String,
     path: HashMap<String, String>,
     query: HashMap<String, String>,
     body: Bytes,
@@ -64,12 +63,12 @@ impl FromRequest<App> for Call {
             return Err(super::routes::unsupported(&parts.method, &parts.uri));
         }
         let query = Query::try_from_uri(&parts.uri).map_err(|rejection| Refusal::invalid(rejection.body_text()))?.0;
-        let host = app.site.host.clone().unwrap_or_else(|| access::host_name(&parts.headers));
+        let host = access::host_name(&parts.headers);
         let (identity, method) = (parts.extensions.remove::<Identity>().unwrap_or_default(), parts.method.clone());
         let route = parts.extensions.get::<MatchedPath>().map_or(String::new(), |route| route.as_str().into());
         let agent = parts.headers.get("user-agent").map_or(&[][..], |agent| agent.as_bytes());
         let is_pulsars_client = agent.starts_with(b"Pulsar-") || agent.starts_with(b"pulsar-admin-go");
-        names::decode(&app.node.directory, &mut path, &route, parts.uri.path(), !is_pulsars_client).await;
+        names::decode(&app.node, &mut path, &route, parts.uri.path(), !is_pulsars_client).await;
         let body = Bytes::from_request(Request::from_parts(parts, body), app).await;
         let body = body.map_err(|rejection| Refusal {
             status: rejection.status().as_u16(),
@@ -88,6 +87,19 @@ fn parse<T: FromStr>(name: &str, text: &str) -> Result<T> {
 impl Call {
     pub fn text(&self, name: &str) -> &str {
         self.path.get(name).map_or("", String::as_str)
+    }
+
+    /// `None` if the route has no such part.
+    pub fn named(&self, name: &str) -> Option<String> {
+        self.path.get(name).filter(|text| !text.is_empty()).cloned()
+    }
+
+    pub fn cluster_name(&self) -> &str {
+        &self.node.settings().cluster_name
+    }
+
+    pub fn own_addresses(&self) -> Addresses {
+        self.site.addresses(&self.host)
     }
 
     pub fn part<T: FromStr>(&self, name: &str) -> Result<T> {
@@ -162,44 +174,34 @@ impl Call {
     }
 
     /// The one topic in the path.
-    pub fn topic(&self) -> Result<Arc<TopicHandle>> {
+    pub fn topic(&self) -> Result<Arc<PlacedTopic>> {
         self.node.directory.find(&self.topic_name()?)
     }
 
     /// The topic in the path, or its partitions.
-    pub fn topics(&self) -> Result<Vec<Arc<TopicHandle>>> {
+    pub fn topics(&self) -> Result<Vec<Arc<PlacedTopic>>> {
         self.node.directory.topic_or_partitions(&self.topic_name()?)
     }
 
-    /// Runs `work` on the topic or on each partition. A subscription need not be on every
+    /// Asks the one topic in the path.
+    pub async fn ask<R: TopicRequest>(&self, request: R) -> Result<R::Reply> {
+        self.node.router.ask(&*self.topic()?, request).await
+    }
+
+    /// Asks the topic or each partition. A subscription or a message need not be on every
     /// partition, so one that is not found fails the call only if it is found nowhere.
-    pub async fn on_each<T, F: Future<Output = Result<T>>>(
-        &self,
-        work: impl Fn(Arc<TopicHandle>) -> F,
-    ) -> Result<Vec<T>> {
-        let mut outcomes = Vec::new();
-        for topic in self.topics()? {
-            outcomes.push(work(topic).await);
-        }
-        if outcomes.iter().any(Result::is_ok) {
+    pub async fn ask_each<R: TopicRequest>(&self, request: R) -> Result<Vec<R::Reply>> {
+        let mut outcomes = self.node.router.ask_each(&self.topics()?, request).await;
+        if !outcomes.iter().all(is_not_found) {
             outcomes.retain(|outcome| !is_not_found(outcome));
         }
         outcomes.into_iter().collect()
     }
 
-    pub async fn apply_to_each<T>(&self, event: impl Fn(&mut Topic, &Context) -> Result<T>) -> Result<Vec<T>> {
-        let event = &event;
-        self.on_each(|topic| async move { topic.apply(event).await }).await
+    /// The reply of the topic, or of each partition that has not been deleted meanwhile.
+    pub async fn gather<R: TopicRequest>(&self, request: R) -> Result<Vec<(Arc<PlacedTopic>, R::Reply)>> {
+        self.node.router.gather(&self.topics()?, request).await
     }
-
-    pub async fn inspect_each<T>(&self, look: impl Fn(Inspection) -> Result<T>) -> Result<Vec<T>> {
-        let look = &look;
-        self.on_each(|topic| async move { topic.inspect(look).await }).await
-    }
-}
-
-pub fn is_not_found<T>(outcome: &Result<T>) -> bool {
-    outcome.as_ref().is_err_and(|refusal| refusal.status == 404)
 }
 
 /// Decodes JSON so that an error names the field.

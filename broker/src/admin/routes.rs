@@ -10,6 +10,7 @@ use crate::node::Node;
 use crate::node::site::Site;
 
 pub const HEALTH: &str = "/admin/v2/brokers/health";
+pub const STATUS: &str = "/status.html";
 pub const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
 pub const TOPIC: &str = "/admin/v2/{domain}/{tenant}/{namespace}/{topic}";
 pub const OWN_NAMESPACE: &str = "/ebbline/v1/namespaces/{tenant}/{namespace}";

@@ -1,21 +1,19 @@
 //! Listing, cancelling and rescheduling delayed messages.
 
+use std::collections::BTreeMap;
+
 use axum::routing::{delete, get};
 
 use serde::Deserialize;
 use serde_json::json;
 
-use super::request::{Call, Reply, is_not_found, json};
+use super::request::{Call, Reply, json};
 use super::routes::{OWN_TOPIC, Routes};
 use crate::model::ids::MessageRef;
 use crate::model::refusal::{Refusal, Result};
 use crate::model::time::Wall;
-use crate::shard::operations;
+use crate::node::requests::{ChangeSchedule, DueTime, ListScheduled, ReadKeys};
 use crate::topic::{Affected, DueKey, Selector};
-use crate::wire::message::Entry;
-
-/// Payloads are read, for their keys, this many at a time.
-const ROWS_PER_READ: usize = 16;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -31,7 +29,7 @@ async fn page_start(call: &Call) -> Result<DueKey> {
         return Ok((Wall(time.parse().map_err(Refusal::invalid)?), id.parse::<MessageRef>()?.0));
     }
     let position = after.parse::<MessageRef>()?.0;
-    match call.inspect_each(|topic| Ok(topic.due_time(position))).await?.into_iter().flatten().next() {
+    match call.ask_each(DueTime { position }).await?.into_iter().flatten().next() {
         Some(due) => Ok((due, position)),
         None => Err(Refusal::not_found(format!("{position} is no longer scheduled; page with the reply's \"next\""))),
     }
@@ -39,27 +37,31 @@ async fn page_start(call: &Call) -> Result<DueKey> {
 
 async fn list(call: Call) -> Reply {
     let (after, limit) = (page_start(&call).await?, call.page_size()?);
-    let (mut total, mut soonest) = (0, Vec::new());
-    for topic in call.topics()? {
-        topic.sweep(None).await;
-        let (count, page) = topic.inspect(|topic| topic.scheduled(after, limit)).await;
-        total += count;
-        soonest.extend(page.into_iter().map(|(due, position)| (due, position, topic.name.partition_index())));
-        soonest.sort();
-        soonest.truncate(limit);
+    let pages = call.gather(ListScheduled { after, limit }).await?;
+    let total: u64 = pages.iter().map(|(_, (count, _))| count).sum();
+    let mut soonest = Vec::new();
+    for (topic, (_, page)) in &pages {
+        soonest.extend(page.iter().map(|&(due, position)| (due, position, topic.name.partition_index())));
+    }
+    soonest.sort();
+    soonest.truncate(limit);
+    let mut keys = BTreeMap::new();
+    for (topic, (_, page)) in &pages {
+        let is_shown =
+            |&&(due, position): &&DueKey| soonest.last().is_some_and(|last| (due, position) <= (last.0, last.1));
+        let positions: Vec<_> = page.iter().filter(is_shown).map(|(_, position)| *position).collect();
+        if !positions.is_empty() {
+            let read = call.node.router.ask(topic, ReadKeys { positions: positions.clone() }).await?;
+            keys.extend(positions.into_iter().zip(read));
+        }
     }
     let mut messages = Vec::new();
-    for page in soonest.chunks(ROWS_PER_READ) {
-        let payloads =
-            call.node.services.read(&page.iter().map(|(_, position, _)| *position).collect::<Vec<_>>()).await;
-        for (&(due, position, partition), payload) in page.iter().zip(payloads) {
-            let key = payload.ok().and_then(|payload| Entry::parse(payload).ok()?.metadata.key_text());
-            let mut message = json!({ "id": position.to_string(), "deliverAt": due, "key": key });
-            if let Some(index) = partition {
-                message["partition"] = index.into();
-            }
-            messages.push(message);
+    for (due, position, partition) in &soonest {
+        let mut message = json!({ "id": position.to_string(), "deliverAt": due, "key": keys.get(position) });
+        if let Some(index) = *partition {
+            message["partition"] = index.into();
         }
+        messages.push(message);
     }
     let next =
         soonest.last().filter(|_| soonest.len() == limit).map(|(due, position, _)| format!("{position}@{}", due.0));
@@ -75,19 +77,16 @@ fn selector(call: &Call) -> Result<Selector> {
     }
 }
 
-/// An id is in one partition, and the others do not find it.
-fn sum(outcomes: Vec<Result<Affected>>) -> Result<Affected> {
-    let (missing, found): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(is_not_found);
+async fn change(call: &Call, due: Option<Wall>) -> Result<Affected> {
     let mut total = Affected::default();
-    for affected in if found.is_empty() { missing } else { found } {
-        total += affected?;
+    for affected in call.ask_each(ChangeSchedule { selector: selector(call)?, due }).await? {
+        total += affected;
     }
     Ok(total)
 }
 
 async fn cancel(call: Call) -> Reply {
-    let selector = &selector(&call)?;
-    let affected = sum(call.on_each(|topic| async move { Ok(operations::cancel(&topic, selector).await) }).await?)?;
+    let affected = change(&call, None).await?;
     json(json!({ "cancelled": affected.changed, "alreadyDue": affected.already_due }))
 }
 
@@ -99,8 +98,6 @@ struct NewTime {
 
 async fn reschedule(call: Call) -> Reply {
     let NewTime { deliver_at } = call.body()?;
-    let (selector, due) = (&selector(&call)?, Wall(deliver_at.max(0) as u64));
-    let affected =
-        sum(call.on_each(|topic| async move { Ok(operations::reschedule(&topic, selector, due).await) }).await?)?;
+    let affected = change(&call, Some(Wall(deliver_at.max(0) as u64))).await?;
     json(json!({ "rescheduled": affected.changed, "alreadyDue": affected.already_due }))
 }

@@ -5,15 +5,15 @@ use std::cmp::Reverse;
 use axum::body::Body;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use ledger::Bucket;
+use futures_util::future::try_join_all;
 use serde_json::json;
 
 use super::remedies;
 use super::request::{Call, Reply, done, json};
 use super::routes::{OWN_TOPIC, Routes, TOPIC};
 use crate::model::refusal::{Refusal, Result};
+use crate::node::requests::{ExplainStorage, FirstUnuploaded, Size, Usage, UsageOfShard};
 use crate::shard::off_the_workers;
-use crate::topic::Topic;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -25,7 +25,8 @@ pub fn routes() -> Routes {
 
 fn need_bucket(call: &Call) -> Result<()> {
     let refusal = || Refusal::unsupported("offloading is not supported by Ebbline without --object-store");
-    call.node.store().bucket().map(drop).ok_or_else(refusal)
+    let lacks_one = call.node.only_shard().is_some_and(|shard| shard.services().store.bucket().is_none());
+    if lacks_one { Err(refusal()) } else { Ok(()) }
 }
 
 /// Every message is on its way to the bucket anyway.
@@ -36,33 +37,30 @@ async fn offload(call: Call) -> Reply {
 
 async fn offload_status(call: Call) -> Reply {
     need_bucket(&call)?;
-    let (ledgers, end) = call.topic()?.inspect(|topic| (topic.internal_stats(None).ledgers, topic.log_end())).await;
-    let waiting = ledgers.iter().find_map(|ledger| call.node.store().first_unuploaded(ledger.ledger_id as u64));
-    let (ledger, entry) = waiting.map_or((end.ledger, end.entry), |first| (first.ledger, first.entry));
+    let (waiting, end) = call.ask(FirstUnuploaded {}).await?;
+    let usage = call.node.router.ask_shard(call.topic()?.address.shard, &UsageOfShard {}).await?;
+    let first = waiting.unwrap_or(end);
     json(json!({
         "status": if waiting.is_some() { "RUNNING" } else { "SUCCESS" },
-        "lastError": call.node.store().bucket_stats().and_then(|stats| stats.trouble).unwrap_or_default(),
-        "firstUnoffloadedMessage": { "ledgerId": ledger, "entryId": entry, "partitionIndex": -1 },
+        "lastError": usage.bucket_trouble.unwrap_or_default(),
+        "firstUnoffloadedMessage": { "ledgerId": first.ledger, "entryId": first.entry, "partitionIndex": -1 },
     }))
 }
 
 async fn one_topic(call: Call) -> Reply {
     let (mut holds, mut bytes) = (Vec::new(), 0);
-    for topic in call.topics()? {
-        topic.sweep(None).await;
-        let (found, size) = topic.with(|driver| (driver.apply(Topic::explain_storage), driver.inspect().size())).await;
+    for (topic, (found, size)) in call.gather(ExplainStorage {}).await? {
         holds.extend(found.into_iter().map(|hold| remedies::explain(&topic.name, hold)));
-        bytes += size.bytes;
+        bytes += size;
     }
     holds.sort_by_key(|hold| Reverse(hold.bytes));
     json(json!({ "diskBytes": bytes, "heldBy": holds }))
 }
 
 async fn whole_disk(call: Call) -> Reply {
-    let (store, mut sizes) = (call.node.store(), Vec::new());
-    for topic in call.node.directory.all() {
-        sizes.push((Reverse(topic.inspect(|topic| topic.size().bytes).await), topic.name.to_string()));
-    }
+    let router = &call.node.router;
+    let sizes = router.gather(&call.node.directory.all(), Size {}).await?;
+    let mut sizes: Vec<_> = sizes.into_iter().map(|(topic, bytes)| (Reverse(bytes), topic.name.to_string())).collect();
     let rank = move || {
         sizes.sort();
         sizes
@@ -73,21 +71,28 @@ async fn whole_disk(call: Call) -> Reply {
         .iter()
         .map(|(bytes, name)| json!({ "topic": name, "diskBytes": bytes.0 }))
         .collect();
-    let (stats, bucket) = (store.stats(), store.bucket_stats().unwrap_or_default());
+    let shards = try_join_all(router.shard_ids().map(|shard| router.ask_shard(shard, &UsageOfShard {}))).await?;
+    let sum = |figure: fn(&Usage) -> u64| shards.iter().map(figure).sum::<u64>();
     json(json!({
-        "diskBytes": stats.disk_bytes,
-        "liveBytes": stats.live.bytes,
-        "freeBytes": stats.free_bytes,
-        "objectStore": store.bucket().map(Bucket::url),
-        "bucketBytes": bucket.bytes,
-        "unuploadedBytes": bucket.unuploaded_bytes,
-        "bucketRequests": { "put": bucket.puts, "get": bucket.gets, "list": bucket.lists, "delete": bucket.deletes },
-        "bucketTrouble": bucket.trouble,
-        "full": store.is_full(),
-        "writtenBytes": stats.written_bytes,
-        "movedBytes": stats.moved_bytes,
-        "reclaimedBytes": stats.reclaimed_bytes,
-        "damage": store.damage().iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "diskBytes": sum(|shard| shard.disk_bytes),
+        "liveBytes": sum(|shard| shard.live_bytes),
+        // Shards share volumes, and the fullest is the one that matters.
+        "freeBytes": shards.iter().map(|shard| shard.free_bytes).min(),
+        "objectStore": shards.first().and_then(|shard| shard.bucket_url.as_ref()),
+        "bucketBytes": sum(|shard| shard.bucket_bytes),
+        "unuploadedBytes": sum(|shard| shard.unuploaded_bytes),
+        "bucketRequests": {
+            "put": sum(|shard| shard.puts),
+            "get": sum(|shard| shard.gets),
+            "list": sum(|shard| shard.lists),
+            "delete": sum(|shard| shard.deletes),
+        },
+        "bucketTrouble": shards.iter().find_map(|shard| shard.bucket_trouble.as_ref()),
+        "full": shards.iter().any(|shard| shard.is_full),
+        "writtenBytes": sum(|shard| shard.written_bytes),
+        "movedBytes": sum(|shard| shard.moved_bytes),
+        "reclaimedBytes": sum(|shard| shard.reclaimed_bytes),
+        "damage": shards.iter().flat_map(|shard| &shard.damage).collect::<Vec<_>>(),
         "total": ranked.len(),
         "topics": topics,
     }))
@@ -98,8 +103,13 @@ const BACKUP_PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// A stream that is broken off lacks its end mark, so it cannot pass for a backup.
 async fn backup(call: Call) -> Reply {
-    call.node.shard.sync().await?;
-    let (mut backup, (pieces, mut stream)) = (call.node.store().backup(), tokio::sync::mpsc::channel(4));
+    let shard = call.node.only_shard().ok_or_else(|| {
+        Refusal::unsupported(
+            "a cluster is backed up by a snapshot of etcd and a copy of its bucket; see docs/cluster.md",
+        )
+    })?;
+    shard.services().sync().await?;
+    let (mut backup, (pieces, mut stream)) = (shard.services().store.backup(), tokio::sync::mpsc::channel(4));
     tokio::spawn(async move {
         while let Some(piece) =
             backup.next_piece().await.inspect_err(|error| tracing::error!("a backup failed: {error}")).transpose()

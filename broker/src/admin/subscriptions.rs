@@ -1,7 +1,6 @@
 //! Subscriptions: creating, deleting, and moving their cursors.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
@@ -10,14 +9,14 @@ use cursor::{AckSet, Position};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::request::{Call, Reply, decode_leniently, done, is_not_found, json};
+use super::request::{Call, Reply, decode_leniently, done, json};
 use super::routes::{OWN_TOPIC, Routes, TOPIC};
 use crate::model::ids::{position_after, position_from};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::subscription_type::SubscriptionType;
 use crate::model::time::Wall;
-use crate::shard::TopicHandle;
-use crate::shard::operations::{self, Start};
+use crate::node::requests::{Change, ListSubscriptions, SubscriptionProperties};
+use crate::shard::operations::Start;
 use crate::wire::message::BATCH_MESSAGES_MAX;
 
 pub fn routes() -> Routes {
@@ -74,21 +73,23 @@ impl Place {
 }
 
 async fn list(call: Call) -> Reply {
-    let names = call.inspect_each(|topic| Ok(topic.subscription_names())).await?;
+    let names = call.ask_each(ListSubscriptions {}).await?;
     json(names.into_iter().flatten().collect::<BTreeSet<_>>())
 }
 
 async fn delete(call: Call) -> Reply {
-    done(call.apply_to_each(|topic, cx| topic.delete_subscription(cx, call.subscription()?, call.flag("force"))).await?)
+    done(
+        call.ask_each(Change::DeleteSubscription { name: call.subscription()?.into(), force: call.flag("force") })
+            .await?,
+    )
 }
 
 async fn skip(call: Call) -> Reply {
-    counted(operations::skip(&*call.topic()?, call.subscription()?, call.part("count")?).await?)
+    counted(call.ask(Change::Skip { subscription: call.subscription()?.into(), count: call.part("count")? }).await?)
 }
 
 async fn clear(call: Call) -> Reply {
-    let subscription = Some(call.text("subscription")).filter(|name| !name.is_empty());
-    let counts = call.on_each(|topic| async move { operations::clear_backlog(&topic, subscription).await }).await?;
+    let counts = call.ask_each(Change::ClearBacklog { subscription: call.named("subscription") }).await?;
     counted(counts.iter().sum())
 }
 
@@ -104,14 +105,16 @@ async fn create(call: Call) -> Reply {
     }
     let (subscription, kind) = (call.subscription()?, call.query::<SubscriptionType>("type")?);
     if call.node.topics.partition_count(&name, true).await? == 0 {
-        call.node.topics.for_client(&name, true).await?;
+        call.node.topics.for_client(&name, true, crate::node::Place::Anywhere).await?;
     }
-    operations::check_id_was_given_out(&call.node.services, place.at())?;
     let (start, properties) = (place.at(), place.properties.unwrap_or_default());
-    let outcomes = call
-        .apply_to_each(|topic, cx| Ok(topic.create_subscription(cx, subscription, start, properties.clone(), kind)))
-        .await?;
-    done(outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(()))?)
+    let create = Change::CreateSubscription { name: subscription.into(), start, properties, kind };
+    let mut outcomes = call.node.router.ask_each(&call.topics()?, create).await;
+    // Those partitions that have it already are no failure, unless that is all of them.
+    if outcomes.iter().any(Result::is_ok) {
+        outcomes.retain(|outcome| !outcome.as_ref().is_err_and(|refusal| refusal.status == StatusCode::CONFLICT));
+    }
+    done(outcomes.into_iter().collect::<Result<Vec<_>>>()?)
 }
 
 fn check_persistent(call: &Call) -> Result<()> {
@@ -120,42 +123,23 @@ fn check_persistent(call: &Call) -> Result<()> {
 
 async fn expire_by_age(call: Call) -> Reply {
     check_persistent(&call)?;
-    let (ms, named) = (call.part::<u64>("seconds")?.saturating_mul(1000), call.text("subscription"));
-    let expire = |topic: Arc<TopicHandle>| async move {
-        if !named.is_empty() {
-            return operations::expire_older_than(&topic, named, ms).await;
-        }
-        let mut expired = 0;
-        for name in topic.inspect(|topic| topic.subscription_names()).await {
-            let outcome = operations::expire_older_than(&topic, &name, ms).await;
-            // A reader may have gone meanwhile.
-            if !is_not_found(&outcome) {
-                expired += outcome?;
-            }
-        }
-        Ok(expired)
-    };
-    counted(call.on_each(expire).await?.iter().sum())
+    let ms = call.part::<u64>("seconds")?.saturating_mul(1000);
+    counted(call.ask_each(Change::ExpireOlder { subscription: call.named("subscription"), ms }).await?.iter().sum())
 }
 
 async fn expire_by_position(call: Call) -> Reply {
     check_persistent(&call)?;
     let place: Place = call.body()?;
     let end = if place.excluded { place.at() } else { place.after() };
-    counted(operations::expire_before(&*call.topic()?, call.subscription()?, end).await?)
+    counted(call.ask(Change::ExpireBefore { subscription: call.subscription()?.into(), end }).await?)
 }
 
-async fn reset(call: &Call, start: Start, open: &[u64]) -> Reply {
-    let reset = |topic: Arc<TopicHandle>| async move {
-        let name = call.subscription()?;
-        let position = operations::find_for_reset(&topic, name, start).await?;
-        topic.apply(|topic, cx| topic.reset_cursor(cx, name, position, open)).await
-    };
-    done(call.on_each(reset).await?)
+async fn reset(call: &Call, start: Start, open: Vec<u64>) -> Reply {
+    done(call.ask_each(Change::ResetCursor { subscription: call.subscription()?.into(), start, open }).await?)
 }
 
 async fn reset_by_time(call: Call) -> Reply {
-    reset(&call, Start::PublishedAt(Wall(call.part::<i64>("time")?.max(0) as u64)), &[]).await
+    reset(&call, Start::PublishedAt(Wall(call.part::<i64>("time")?.max(0) as u64)), Vec::new()).await
 }
 
 async fn reset_by_position(call: Call) -> Reply {
@@ -175,19 +159,15 @@ async fn reset_by_position(call: Call) -> Reply {
         }
         _ => (if place.excluded { place.after() } else { place.at() }, Vec::new()),
     };
-    reset(&call, Start::At(start), &open).await
+    reset(&call, Start::At(start), open).await
 }
 
 async fn properties(call: Call) -> Reply {
-    let mut found =
-        call.inspect_each(|topic| Ok(topic.subscription_record(call.subscription()?)?.properties.clone())).await?;
+    let mut found = call.ask_each(SubscriptionProperties { name: call.subscription()?.into() }).await?;
     json(found.pop().unwrap_or_default())
 }
 
 async fn set_properties(call: Call) -> Reply {
     let properties: BTreeMap<String, String> = call.optional_body()?.unwrap_or_default();
-    done(
-        call.apply_to_each(|topic, cx| topic.set_subscription_properties(cx, call.subscription()?, properties.clone()))
-            .await?,
-    )
+    done(call.ask_each(Change::SetSubscriptionProperties { name: call.subscription()?.into(), properties }).await?)
 }

@@ -1,58 +1,35 @@
 //! The statistics of topics, and their sums over partitions.
 
-use std::sync::Arc;
-
 use axum::routing::get;
 use serde_json::{Map, Value, json};
 
 use super::request::{Call, Reply, json};
 use super::routes::{Routes, TOPIC};
 use crate::model::refusal::{Refusal, Result};
-use crate::model::stats::{InternalStats, TopicStats};
-use crate::node::check_partitioned_name;
-use crate::shard::TopicHandle;
-use crate::topic::Detail;
+
+use crate::node::requests::{InternalStats, Stats};
+use crate::node::{TopicRequest, check_partitioned_name};
 
 pub fn routes() -> Routes {
     let at = |route: &str| format!("{TOPIC}/{route}");
     Routes::new()
-        .route(&at("stats"), get(async |call: Call| json(stats(&call, &*plain_topic(&call)?).await)))
-        .route(&at("internalStats"), get(async |call: Call| json(internal_stats(&call, &*plain_topic(&call)?).await)))
+        .route(&at("stats"), get(async |call: Call| of_plain_topic(&call, stats(&call)).await))
+        .route(&at("internalStats"), get(async |call: Call| of_plain_topic(&call, InternalStats {}).await))
         .route(&at("partitioned-stats"), get(partitioned_stats))
         .route(&at("partitioned-internalStats"), get(partitioned_internal_stats))
 }
 
 /// Pulsar has no statistics under a partitioned topic's own name, and says "not found".
-fn plain_topic(call: &Call) -> Result<Arc<TopicHandle>> {
-    call.topic().map_err(|refusal| match refusal.status {
+async fn of_plain_topic(call: &Call, request: impl TopicRequest) -> Reply {
+    let topic = call.topic().map_err(|refusal| match refusal.status {
         405 => Refusal::not_found(format!("{refusal}, or ask for partitioned-stats")),
         _ => refusal,
-    })
+    })?;
+    json(call.node.router.ask(&topic, request).await?)
 }
 
-/// Without the lists that the query excludes.
-async fn stats(call: &Call, topic: &TopicHandle) -> TopicStats {
-    topic.sweep(None).await;
-    let mut stats = topic.inspect(|topic| topic.stats(Detail::Everything)).await;
-    if call.flag("excludePublishers") {
-        stats.publishers.clear();
-    }
-    if call.flag("excludeConsumers") {
-        for subscription in stats.subscriptions.values_mut() {
-            subscription.consumers.clear();
-        }
-    }
-    stats
-}
-
-async fn internal_stats(call: &Call, topic: &TopicHandle) -> InternalStats {
-    topic.sweep(None).await;
-    let mut stats = topic.with(|driver| driver.inspect().internal_stats(driver.open_ledger())).await;
-    let store = call.node.store();
-    for ledger in stats.ledgers.iter_mut().filter(|_| store.bucket().is_some()) {
-        ledger.offloaded = store.first_unuploaded(ledger.ledger_id as u64).is_none();
-    }
-    stats
+fn stats(call: &Call) -> Stats {
+    Stats { without_publishers: call.flag("excludePublishers"), without_consumers: call.flag("excludeConsumers") }
 }
 
 fn partitioned_metadata(call: &Call) -> Result<Value> {
@@ -66,8 +43,8 @@ fn partitioned_metadata(call: &Call) -> Result<Value> {
 
 async fn partitioned_internal_stats(call: Call) -> Reply {
     let (metadata, mut partitions) = (partitioned_metadata(&call)?, Map::new());
-    for topic in call.topics()? {
-        partitions.insert(topic.name.to_string(), json!(internal_stats(&call, &topic).await));
+    for (topic, stats) in call.gather(InternalStats {}).await? {
+        partitions.insert(topic.name.to_string(), stats);
     }
     json(json!({ "metadata": metadata, "partitions": partitions }))
 }
@@ -75,21 +52,18 @@ async fn partitioned_internal_stats(call: Call) -> Reply {
 async fn partitioned_stats(call: Call) -> Reply {
     let (metadata, is_per_partition) = (partitioned_metadata(&call)?, call.query("perPartition")? != Some(false));
     let (mut total, mut partitions) = (json!({}), Map::new());
-    let (mut messages, mut bytes, mut oldest) = (0, 0, None);
-    for topic in call.topics()? {
-        let stats = stats(&call, &topic).await;
-        let part = json!(stats);
+    let mut oldest = None;
+    for (topic, part) in call.gather(stats(&call)).await? {
         add(&mut total, "", &part);
-        messages += stats.msg_in_counter;
-        bytes += stats.bytes_in_counter;
-        oldest =
-            oldest.max(stats.oldest_backlog_message_age_seconds.zip(stats.oldest_backlog_message_subscription_name));
+        let subscription = part["oldestBacklogMessageSubscriptionName"].as_str().map(String::from);
+        oldest = oldest.max(part["oldestBacklogMessageAgeSeconds"].as_u64().zip(subscription));
         if is_per_partition {
             partitions.insert(topic.name.to_string(), part);
         }
     }
     let (age, subscription) = oldest.unzip();
-    total["averageMsgSize"] = json!(bytes as f64 / messages.max(1) as f64);
+    let [bytes, messages] = ["bytesInCounter", "msgInCounter"].map(|name| total[name].as_f64().unwrap_or(0.0));
+    total["averageMsgSize"] = json!(bytes / messages.max(1.0));
     total["oldestBacklogMessageAgeSeconds"] = age.map_or(json!(-1), Value::from);
     total["oldestBacklogMessageSubscriptionName"] = json!(subscription);
     total["metadata"] = metadata;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::routing::{delete, get, post, put};
+use cursor::Position;
 use serde_json::{Map, Value, json};
 
 use super::request::{Call, Reply, decode, decode_leniently, done, json};
@@ -11,11 +12,12 @@ use crate::model::ids::id_before;
 use crate::model::name::TopicName;
 use crate::model::records::PartitionedRecord;
 use crate::model::refusal::Refusal;
-use crate::shard::{Driver, TopicHandle, operations};
-use crate::topic::{CompactionStatus, Topic};
+use crate::node::requests::{Change, Compaction, Terminate};
+use crate::topic::CompactionStatus;
 
 pub fn routes() -> Routes {
     let at = |route: &str| format!("{TOPIC}/{route}");
+    let change = |change: Change| async move |call: Call| done(call.ask_each(change).await?);
     Routes::new()
         .route("/admin/v2/{domain}/{tenant}/{namespace}", get(list))
         .route("/admin/v2/{domain}/{tenant}/{namespace}/partitioned", get(list_partitioned))
@@ -23,12 +25,15 @@ pub fn routes() -> Routes {
         .route(&at("partitions"), get(partition_count).put(create_partitioned).post(grow).delete(remove_partitioned))
         .route(&at("createMissedPartitions"), post(create_missed_partitions))
         .route(&at("properties"), get(properties).put(set_properties).delete(remove_property))
-        .route(&at("unload"), put(unload))
-        .route(&at("trim"), post(trim))
-        .route(&at("truncate"), delete(truncate))
-        .route(&at("terminate"), post(async |call: Call| json(terminate(&*call.topic()?).await)))
+        .route(&at("unload"), put(change(Change::Unload)))
+        .route(&at("trim"), post(change(Change::Trim)))
+        .route(&at("truncate"), delete(change(Change::Truncate)))
+        .route(&at("terminate"), post(async |call: Call| json(last_id(call.ask(Terminate {}).await?))))
         .route(&at("terminate/partitions"), post(terminate_partitions))
-        .route(&at("compaction"), get(compaction_status).put(start_compaction).delete(drop_compaction))
+        .route(
+            &at("compaction"),
+            get(compaction_status).put(change(Change::StartCompaction)).delete(change(Change::DropCompaction)),
+        )
 }
 
 fn in_domain(call: &Call, names: impl Iterator<Item = TopicName>) -> Reply {
@@ -97,53 +102,21 @@ async fn remove_property(call: Call) -> Reply {
     done(call.node.topics.update_properties(&call.topic_name()?, |properties| drop(properties.remove(&key))).await?)
 }
 
-async fn unload(call: Call) -> Reply {
-    for topic in call.topics()? {
-        topic.apply(Topic::unload).await;
-    }
-    done(())
-}
-
-/// Runs the policies now, and ends grace.
-async fn trim(call: Call) -> Reply {
-    for topic in call.topics()? {
-        topic.sweep(Some(0)).await;
-    }
-    done(())
-}
-
-async fn truncate(call: Call) -> Reply {
-    done(call.on_each(|topic| async move { operations::truncate(&topic).await }).await?)
-}
-
-/// Returns the id of the last message.
-async fn terminate(topic: &TopicHandle) -> Value {
-    let terminate = |driver: &mut Driver| {
-        driver.apply(|topic, _| topic.terminate());
-        driver.inspect().log_end()
-    };
-    let (ledger, entry) = id_before(topic.with(terminate).await);
+fn last_id(end: Position) -> Value {
+    let (ledger, entry) = id_before(end);
     json!({ "ledgerId": ledger, "entryId": entry, "partitionIndex": -1 })
 }
 
 async fn terminate_partitions(call: Call) -> Reply {
     let mut last_ids = Map::new();
-    for topic in call.topics()? {
-        last_ids.insert(topic.name.partition_index().unwrap_or(0).to_string(), terminate(&topic).await);
+    for (topic, end) in call.gather(Terminate {}).await? {
+        last_ids.insert(topic.name.partition_index().unwrap_or(0).to_string(), last_id(end));
     }
     json(last_ids)
 }
 
-async fn start_compaction(call: Call) -> Reply {
-    done(call.apply_to_each(|topic, _| topic.start_compaction()).await?)
-}
-
-async fn drop_compaction(call: Call) -> Reply {
-    done(call.apply_to_each(|topic, _| topic.drop_compaction()).await?)
-}
-
 async fn compaction_status(call: Call) -> Reply {
-    let statuses = call.inspect_each(|topic| Ok(topic.compaction_status())).await?;
+    let statuses = call.ask_each(Compaction {}).await?;
     let (status, error) = match statuses.into_iter().max().unwrap_or_default() {
         CompactionStatus::NotRun => ("NOT_RUN", String::new()),
         CompactionStatus::Success => ("SUCCESS", String::new()),

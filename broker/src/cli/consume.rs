@@ -6,7 +6,7 @@ use bytes::Bytes;
 use cursor::AckSet;
 
 use super::output;
-use crate::client::{Connection, Credentials, Event};
+use crate::client::{Brokers, Connection, Credentials, Event};
 use crate::model::subscription_type::SubscriptionType;
 use crate::wire::commands::{self, MessageId};
 use crate::wire::message::{Entry, Metadata};
@@ -41,7 +41,7 @@ pub struct Args {
 
 struct Session<'a> {
     args: &'a Args,
-    connection: Connection,
+    brokers: Brokers,
     topics: Vec<String>,
     /// What each consumer may still be sent.
     permits: Vec<i64>,
@@ -54,8 +54,9 @@ pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Re
     let mut connection = Connection::connect(url, credentials).await?;
     let topics = connection.partitions(&args.topic).await?;
     let left = if args.count == 0 { u64::MAX } else { args.count };
+    let brokers = Brokers::new(url, connection, credentials, Event::ConsumerClosed);
     let mut session =
-        Session { args: &args, connection, permits: vec![0; topics.len()], topics, left, chunks: HashMap::new() };
+        Session { args: &args, brokers, permits: vec![0; topics.len()], topics, left, chunks: HashMap::new() };
     for consumer in 0..session.topics.len() {
         session.subscribe(consumer).await?;
     }
@@ -67,7 +68,9 @@ pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Re
     };
     // A clean close, so that what was only prefetched is not taken for the cause of a crash.
     for consumer in 0..session.topics.len() {
-        if let Err(error) = session.connection.close_consumer(consumer as u64).await {
+        if let Some(connection) = session.brokers.of(consumer as u64)
+            && let Err(error) = connection.close_consumer(consumer as u64).await
+        {
             return outcome.and(Err(error));
         }
     }
@@ -76,8 +79,9 @@ pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Re
 
 impl Session<'_> {
     async fn subscribe(&mut self, consumer: usize) -> anyhow::Result<()> {
-        self.connection
-            .subscribe(&self.topics[consumer], &self.args.subscription, self.args.kind, consumer as u64)
+        let (topic, args, number) = (&self.topics[consumer], self.args, consumer as u64);
+        self.brokers
+            .attach(number, topic, async |to| to.subscribe(topic, &args.subscription, args.kind, number).await)
             .await?;
         self.permits[consumer] = 0;
         self.top_up(consumer);
@@ -87,15 +91,18 @@ impl Session<'_> {
     /// Asks for no more than is still wanted, and for one at a time of what is to be refused.
     fn top_up(&mut self, consumer: usize) {
         let wanted = if self.args.nack { self.left.min(1) } else { self.left.min(PREFETCH_MAX) } as i64;
-        if wanted > 0 && self.permits[consumer] <= wanted / 2 {
-            self.connection.flow(consumer as u64, (wanted - self.permits[consumer]) as u32);
+        if wanted > 0
+            && self.permits[consumer] <= wanted / 2
+            && let Some(connection) = self.brokers.of(consumer as u64)
+        {
+            connection.flow(consumer as u64, (wanted - self.permits[consumer]) as u32);
             self.permits[consumer] = wanted;
         }
     }
 
     async fn receive(&mut self) -> anyhow::Result<()> {
         while self.left > 0 {
-            match self.connection.event().await? {
+            match self.brokers.event().await? {
                 Event::Message(message, bytes) if (message.consumer_id as usize) < self.topics.len() => {
                     self.take(&message, Entry::parse(crate::wire::message::checked(bytes)?)?)?;
                     self.top_up(message.consumer_id as usize);
@@ -136,11 +143,12 @@ impl Session<'_> {
                 index.map_or(0..size, |index| index..index + 1).for_each(|index| open.remove(index));
             }
         }
+        let Some(connection) = self.brokers.of(message.consumer_id) else { return Ok(()) };
         if self.args.nack {
-            self.connection.nack(message.consumer_id, ids);
+            connection.nack(message.consumer_id, ids);
         } else if !self.args.no_ack {
             ids[0].ack_set = if open.remaining() > 0 { open.words().to_vec() } else { Vec::new() };
-            self.connection.acknowledge(message.consumer_id, ids);
+            connection.acknowledge(message.consumer_id, ids);
         }
         Ok(())
     }

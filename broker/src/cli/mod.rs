@@ -3,6 +3,7 @@
 mod admin;
 mod arguments;
 mod backup;
+mod cluster;
 mod consume;
 mod dlq;
 mod dump;
@@ -43,7 +44,7 @@ struct Cli {
         help_heading = "Broker"
     )]
     url: String,
-    /// The broker's HTTP address, for admin, backup, dlq, scheduled and why
+    /// The broker's HTTP address, for admin, backup, cluster, dlq, scheduled and why
     #[arg(
         long,
         global = true,
@@ -75,6 +76,9 @@ enum Command {
     /// List, cancel and reschedule delayed messages
     #[command(subcommand)]
     Scheduled(scheduled::Command),
+    /// Show a cluster, drain a node, and add shards
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Say what holds a topic's bytes, or the whole disk's
     Why(why::Args),
     /// Show what a data directory holds, without changing it
@@ -111,6 +115,7 @@ fn execute(Cli { url, admin_url, credentials, command }: Cli) -> anyhow::Result<
         Command::Admin(command) => admin::run(&client()?, command),
         Command::Dlq(command) => dlq::run(&client()?, command),
         Command::Scheduled(command) => scheduled::run(&client()?, command),
+        Command::Cluster(command) => cluster::run(&client()?, command),
         Command::Why(args) => why::run(&client()?, args),
         Command::Dump(args) => block_on(dump::run(args)),
         Command::Repair(args) => block_on(repair::run(args)),

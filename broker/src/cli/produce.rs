@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::arguments::{DeliveryTime, key_value, now_ms};
 use super::output;
-use crate::client::{Connection, Credentials, Event};
+use crate::client::{Brokers, Connection, Credentials, Event};
 use crate::wire::message::{Entry, Metadata};
 
 /// Well below what a backlog quota will hold for one producer.
@@ -74,9 +74,9 @@ pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Re
         bail!("the message has {largest} bytes, and the broker takes {}", connection.message_bytes_max);
     }
     let topics = connection.partitions(&args.topic).await?;
-    let mut names = Vec::new();
+    let (mut brokers, mut names) = (Brokers::new(url, connection, credentials, Event::ProducerClosed), Vec::new());
     for (id, topic) in (0..).zip(&topics) {
-        names.push(connection.create_producer(topic, id, None).await?.name);
+        names.push(brokers.attach(id, topic, async |to| to.create_producer(topic, id, None).await).await?.name);
     }
     let mut template = Metadata { key: args.key.clone().map(Bytes::from), ..Metadata::default() };
     args.properties.iter().for_each(|(key, value)| template.set_property(key, value));
@@ -84,7 +84,7 @@ pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Re
     let producer_of = |sequence_id: u64| {
         args.key.as_ref().map_or((first + sequence_id) % partitions, |key| partition_of(key, partitions))
     };
-    let send = |connection: &Connection, sequence_id: u64| {
+    let send = |brokers: &mut Brokers, sequence_id: u64| {
         let (producer, payload) = (producer_of(sequence_id), payloads[sequence_id as usize % payloads.len()].clone());
         let (producer_name, publish_time) = (names[producer as usize].clone().into(), now_ms() as u64);
         let metadata = Metadata {
@@ -95,7 +95,10 @@ pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Re
             uncompressed_size: Some(payload.len() as u32),
             ..template.clone()
         };
-        connection.publish(producer, sequence_id, &Entry { metadata, payload }.encode());
+        // Without a connection, it is sent once its producer has been created again.
+        if let Some(connection) = brokers.of(producer) {
+            connection.publish(producer, sequence_id, &Entry { metadata, payload }.encode());
+        }
     };
 
     let (total, window) =
@@ -103,12 +106,12 @@ pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Re
     let (mut next, mut unconfirmed, mut last_id, mut has_warned) = (0, BTreeSet::new(), None, false);
     while next < total || !unconfirmed.is_empty() {
         while next < total && unconfirmed.len() < window {
-            send(&connection, next);
+            send(&mut brokers, next);
             unconfirmed.insert(next);
             next += 1;
         }
         let progress = || format!("{} of {total} messages were confirmed", next - unconfirmed.len() as u64);
-        let Ok(event) = tokio::time::timeout(PATIENCE, connection.event()).await else {
+        let Ok(event) = tokio::time::timeout(PATIENCE, brokers.event()).await else {
             if !std::mem::replace(&mut has_warned, true) {
                 output::notice(format!("{}; waiting, perhaps for a backlog quota", progress()));
             }
@@ -118,14 +121,13 @@ pub async fn run(url: &str, credentials: &Credentials, args: Args) -> anyhow::Re
             Event::Receipt(receipt) => (_, last_id) = (unconfirmed.remove(&receipt.sequence_id), receipt.id.position()),
             Event::SendError(error) => bail!("{}: {}", progress(), error.message),
             Event::ProducerClosed(id) if id < partitions => {
-                connection
-                    .create_producer(&topics[id as usize], id, Some(&names[id as usize]))
-                    .await
-                    .with_context(progress)?;
+                let (topic, name) = (&topics[id as usize], &names[id as usize]);
+                let create = async |to: &mut Connection| to.create_producer(topic, id, Some(name)).await;
+                brokers.attach(id, topic, create).await.with_context(progress)?;
                 unconfirmed
                     .iter()
                     .filter(|&&sequence_id| producer_of(sequence_id) == id)
-                    .for_each(|&sequence_id| send(&connection, sequence_id));
+                    .for_each(|&sequence_id| send(&mut brokers, sequence_id));
             }
             _ => {}
         }

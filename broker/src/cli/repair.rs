@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use ledger::{Access, Bucket, Store};
+use ledger::{Access, Bucket, ClusterBucket, Durability, Store};
 
 use super::dump::{Source, Survey};
 use super::output;
@@ -66,7 +66,14 @@ fn explain(survey: &Survey) -> anyhow::Result<()> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let bucket = args.object_store.as_deref().map(Bucket::new).transpose()?;
+    let mut bucket = args.object_store.as_deref().map(Bucket::new).transpose()?;
+    if let Some(bucket) = &mut bucket
+        && let Some(cluster) = ClusterBucket::find(bucket).await?
+    {
+        // It stays a shard of its cluster.
+        *bucket = cluster.shard(0);
+        bucket.durability = Durability::Bucket;
+    }
     let survey = examine(&args, bucket.clone()).await?;
     if survey.lost.is_empty() && !survey.store.needs_salvage() && !survey.catalogue_is_damaged {
         return output::line("Nothing is lost, so there is nothing to repair.");

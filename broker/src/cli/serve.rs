@@ -33,7 +33,7 @@ pub struct Args {
     /// Keep the data in this bucket too: s3://bucket/prefix, gs://… or az://…; credentials come from the environment
     #[arg(long, value_name = "URL")]
     object_store: Option<String>,
-    /// What a receipt waits for: disk or bucket [default: disk]
+    /// What a receipt waits for: disk or bucket [default: disk; bucket in a cluster]
     #[arg(long, value_name = "WHAT", value_parser = Durability::from_name)]
     durability: Option<Durability>,
     /// The least time between uploads that are not full [default: 250ms for disk, 10ms for bucket]
@@ -104,15 +104,66 @@ pub struct Args {
     /// Print the settings in force, and stop
     #[arg(long)]
     check: bool,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+struct ClusterArgs {
+    /// Join the cluster that this etcd keeps; needs --object-store
+    #[arg(long, value_name = "URL,…", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    etcd: Option<Vec<String>>,
+    /// Where in etcd the cluster is kept [default: /ebbline]
+    #[arg(long, value_name = "PREFIX")]
+    etcd_prefix: Option<String>,
+    /// The CA that an https:// etcd is checked against, in PEM
+    #[arg(long, value_name = "FILE")]
+    etcd_ca: Option<PathBuf>,
+    /// A client certificate for etcd, in PEM
+    #[arg(long, value_name = "FILE")]
+    etcd_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    etcd_key: Option<PathBuf>,
+    /// A user of etcd
+    #[arg(long, value_name = "NAME")]
+    etcd_user: Option<String>,
+    /// A file with that user's password
+    #[arg(long, value_name = "FILE")]
+    etcd_password_file: Option<PathBuf>,
+    /// The number of shards of a new cluster [default: 6]
+    #[arg(long, value_name = "N", value_parser = config::shard_count)]
+    shards: Option<u16>,
+    /// Pulsar's clusterName [default: standalone]
+    #[arg(long, value_name = "NAME", value_parser = config::cluster_name)]
+    cluster_name: Option<String>,
+}
+
+fn set<T>(setting: &mut T, flag: Option<impl Into<T>>) {
+    if let Some(value) = flag {
+        *setting = value.into();
+    }
+}
+
+impl ClusterArgs {
+    fn apply(self, config: &mut Config) {
+        let cluster = &mut config.cluster;
+        set(&mut cluster.etcd_urls, self.etcd.map(|urls| urls.iter().map(|url| url.trim().into()).collect::<Vec<_>>()));
+        set(&mut cluster.etcd_prefix, self.etcd_prefix);
+        set(&mut cluster.etcd_ca, self.etcd_ca);
+        set(&mut cluster.etcd_cert, self.etcd_cert);
+        set(&mut cluster.etcd_key, self.etcd_key);
+        set(&mut cluster.etcd_user, self.etcd_user);
+        set(&mut cluster.etcd_password_file, self.etcd_password_file);
+        set(&mut cluster.shards, self.shards);
+        set(&mut config.settings.cluster_name, self.cluster_name);
+    }
 }
 
 impl Args {
     fn apply(self, config: &mut Config) -> anyhow::Result<()> {
-        fn set<T>(setting: &mut T, flag: Option<impl Into<T>>) {
-            if let Some(value) = flag {
-                *setting = value.into();
-            }
-        }
+        self.cluster.apply(config);
         set(&mut config.data_dir, self.data_dir);
         set(&mut config.bind, self.bind);
         set(&mut config.port, self.port);

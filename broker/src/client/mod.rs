@@ -1,10 +1,12 @@
 //! Small clients of the broker, for the command line and the benchmarks.
 
+mod brokers;
 mod credentials;
 mod failure;
 mod http;
 mod pulsar;
 
+pub use brokers::Brokers;
 pub use credentials::Credentials;
 pub use http::{AdminClient, Reply, encode};
 pub use pulsar::{Connection, Event};

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::credentials::Credentials;
-use super::failure::unreachable;
+use super::failure::{Closed, Refused, unreachable};
+use crate::model::listener::Listener;
 use crate::model::subscription_type::SubscriptionType;
 use crate::wire::PROTOCOL_VERSION;
 use crate::wire::commands::{self, EARLIEST};
@@ -119,7 +120,7 @@ impl Connection {
         }
         match self.socket.read_buf(&mut self.buffer).await {
             Ok(1..) => Ok(()),
-            _ => Err(anyhow!("the broker closed the connection")),
+            _ => Err(Closed.into()),
         }
     }
 
@@ -136,7 +137,10 @@ impl Connection {
             commands::CloseConsumer::NUMBER => {
                 Event::ConsumerClosed(frame.command::<commands::CloseConsumer>()?.consumer_id)
             }
-            commands::Error::NUMBER => bail!("{}", frame.command::<commands::Error>()?.message),
+            commands::Error::NUMBER => {
+                let commands::Error { error, message, .. } = frame.command()?;
+                bail!(Refused { code: error, reason: message })
+            }
             number => {
                 if number == commands::Ping::NUMBER {
                     self.send(&commands::Pong {});
@@ -185,11 +189,14 @@ impl Connection {
         tokio::time::timeout(ANSWER_TIME, answer).await.context("the broker does not answer")?
     }
 
-    /// Apache Pulsar serves a topic only once it has been looked up. The answer's address is not followed.
-    pub async fn look_up(&mut self, topic: &str) -> anyhow::Result<()> {
+    /// Where the topic is served. Apache Pulsar serves one only once it has been looked up.
+    pub async fn look_up(&mut self, topic: &str) -> anyhow::Result<Listener> {
         let answer: commands::LookupResponse =
             self.request(|request_id| commands::Lookup { topic: topic.into(), request_id, listener: None }).await?;
-        answer.message.map_or(Ok(()), |refusal| Err(anyhow!(refusal)))
+        match answer.message {
+            Some(reason) => bail!(Refused { code: answer.error.unwrap_or_default(), reason }),
+            None => Ok(Listener { url: answer.url, tls_url: answer.tls_url }),
+        }
     }
 
     /// The topic's partitions, or the topic itself.

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::bucket::{local_size, upload_interval};
+use super::cluster::{cluster_name, shard_count};
 use super::security::PulsarSecurity;
 use super::values::{
     INT_MAX, address, cap, count, flag, list, listeners, memory_limit, number, or_never, or_off, port,
@@ -62,10 +63,19 @@ keys! {
     "threads", "": |d, v| d.config.threads = Some(number(v, 1..=1024)?);
     "io-uring", "": |d, v| d.config.io_uring = flag(v)?;
     "object-store", "": |d, v| d.config.bucket.url = Some(v.into());
-    "durability", "": |d, v| d.config.bucket.durability = Named::from_name(v)?;
+    "durability", "": |d, v| d.config.bucket.durability = Some(Named::from_name(v)?);
     "upload-interval", "": |d, v| d.config.bucket.upload_interval_ms = Some(upload_interval(v)?);
     "local-size", "": |d, v| d.config.bucket.local_bytes = Some(local_size(v)?);
     "take-over", "": |d, v| d.config.bucket.take_over = flag(v)?;
+    "etcd", "": |d, v| d.config.cluster.etcd_urls = list(v);
+    "etcd-prefix", "": |d, v| d.config.cluster.etcd_prefix = Some(v.into());
+    "etcd-ca", "": |d, v| d.config.cluster.etcd_ca = Some(v.into());
+    "etcd-cert", "": |d, v| d.config.cluster.etcd_cert = Some(v.into());
+    "etcd-key", "": |d, v| d.config.cluster.etcd_key = Some(v.into());
+    "etcd-user", "": |d, v| d.config.cluster.etcd_user = Some(v.into());
+    "etcd-password-file", "": |d, v| d.config.cluster.etcd_password_file = Some(v.into());
+    "shards", "": |d, v| d.config.cluster.shards = Some(shard_count(v)?);
+    "cluster-name", "clusterName": |d, v| d.config.settings.cluster_name = cluster_name(v)?;
     "reclaim-grace", "": |d, v| d.config.settings.grace_ms = units::duration_ms(v)?;
     "memory-limit", "": |d, v| d.config.settings.memory_bytes = memory_limit(v)?;
     "max-message-size", "maxMessageSize": |d, v| d.config.settings.message_bytes_max = within(units::bytes(v)?, MESSAGE_BYTES)?;
@@ -240,7 +250,8 @@ impl<'a> Draft<'a> {
             KEYS.iter().find(|(own, pulsar, _)| is_own_name(own, key) || is_pulsars_name(pulsar, key))?;
         if value.is_empty() && !OFF_WHEN_EMPTY.contains(own) {
             // A `broker.conf` lists every key, with or without a value. In TOML it is a template's slip.
-            let guards_access = is_own_name(own, key) && (own.starts_with("auth.") || own.starts_with("tls."));
+            let guards_access =
+                is_own_name(own, key) && ["auth.", "tls.", "etcd"].iter().any(|start| own.starts_with(start));
             return Some(if guards_access { Err("the value is empty".into()) } else { Ok(()) });
         }
         // The back-off's bounds are checked against each other once both are known.

@@ -79,7 +79,7 @@ fn is_on_p521(certificate: &CertificateDer) -> bool {
     curve.is_some_and(|curve| curve.decode_as() == Ok(rfc5912::SECP_521_R_1))
 }
 
-fn roots(path: &Path) -> anyhow::Result<RootCertStore> {
+pub(super) fn roots(path: &Path) -> anyhow::Result<RootCertStore> {
     let (mut roots, certificates) = (RootCertStore::empty(), certificates(path)?);
     if certificates.iter().all(is_on_p521) {
         bail!("{} has a P-521 key, which is not supported; reissue it with {KEY_TYPES}", path.display());

@@ -19,7 +19,7 @@ const RESTRICTING: [(&str, &str, &str); 9] = [
 ];
 
 /// Parts of the names of keys whose absence an application or an operator would notice.
-const NOTICEABLE: [&str; 16] = [
+const NOTICEABLE: [&str; 15] = [
     "auth",
     "role",
     "token",
@@ -34,7 +34,6 @@ const NOTICEABLE: [&str; 16] = [
     "messagingprotocols",
     "bindaddresses",
     "brokerentrymetadatainterceptors",
-    "clustername",
     "tls",
 ];
 

@@ -6,9 +6,10 @@ use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
+use crate::model::listener::Listener;
 use crate::model::subscription_type::SubscriptionType;
 use crate::model::units;
-use crate::node::site::Listener;
+
 use crate::shard::{MEMORY_BYTES_MAX, MEMORY_BYTES_MIN};
 
 pub const INT_MAX: i64 = i32::MAX as i64;

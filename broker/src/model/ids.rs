@@ -28,6 +28,53 @@ id! {
     LinkId
 }
 
+/// One log with its topics. A single broker has only shard 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ShardId(pub u8);
+
+pub const SHARDS_MAX: u16 = 256;
+
+impl ShardId {
+    /// Those of a cluster that has so many.
+    pub fn all(count: u16) -> impl Iterator<Item = ShardId> + Clone {
+        (0..=u8::MAX).take(count.into()).map(ShardId)
+    }
+}
+
+impl std::fmt::Display for ShardId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+id! {
+    /// Of the metadata. It rises with every change.
+    Revision
+}
+
+impl TopicId {
+    /// Above the ids of a single broker.
+    const FIRST_IN_A_CLUSTER: u64 = 1 << 62;
+
+    /// That of one of the topics which a cluster creates with this revision.
+    pub fn in_cluster(revision: Revision, index: u16) -> TopicId {
+        TopicId(TopicId::FIRST_IN_A_CLUSTER | revision.0 << u16::BITS | u64::from(index))
+    }
+
+    /// The revision that created it, or 0 if that was before the cluster.
+    pub fn revision(self) -> Revision {
+        Revision(self.0.saturating_sub(TopicId::FIRST_IN_A_CLUSTER) >> u16::BITS)
+    }
+}
+
+/// Where one incarnation of a topic is, for good.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TopicAddress {
+    pub shard: ShardId,
+    pub id: TopicId,
+}
+
 /// The first position at or after an id. Ids are signed, and may name no entry.
 pub fn position_from(ledger: i64, entry: i64) -> Position {
     match (u64::try_from(ledger), u32::try_from(entry.max(0))) {
@@ -48,7 +95,7 @@ pub fn id_before(floor: Position) -> (i64, i64) {
 }
 
 /// An entry, and the message within it if it is a batch. Users write `ledger:entry` or `ledger:entry:index`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MessageRef(pub Position, pub Option<u32>);
 
 impl std::str::FromStr for MessageRef {

@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod ids;
+pub mod listener;
 pub mod message;
 pub mod name;
 pub mod named;

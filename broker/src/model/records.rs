@@ -76,9 +76,9 @@ impl NamespaceRecord {
         grants
     }
 
-    /// Replaces a role's grants. Returns whether it may now do less.
-    pub fn set_grants(&mut self, role: &str, grants: &[Grant]) -> bool {
-        let before = self.permissions.remove(role).unwrap_or_default();
+    /// Replaces a role's grants.
+    pub fn set_grants(&mut self, role: &str, grants: &[Grant]) {
+        self.permissions.remove(role);
         self.other_permissions.remove(role);
         for grant in grants {
             match *grant {
@@ -86,7 +86,12 @@ impl NamespaceRecord {
                 Grant::Other(action) => self.other_permissions.entry(role.into()).or_default().insert(action),
             };
         }
-        !before.is_subset(self.permissions.get(role).unwrap_or(&BTreeSet::new()))
+    }
+
+    /// Whether some role may do something under this that it may not under `other`.
+    pub fn allows_more_than(&self, other: &NamespaceRecord) -> bool {
+        let none = BTreeSet::new();
+        self.permissions.iter().any(|(role, actions)| !actions.is_subset(other.permissions.get(role).unwrap_or(&none)))
     }
 
     pub fn check(&self) -> Result<()> {

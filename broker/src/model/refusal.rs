@@ -1,7 +1,9 @@
 //! Why a request was refused, in terms that both the binary protocol and HTTP can give.
 
+use serde::{Deserialize, Serialize};
+
 /// The error codes of the protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ServerError {
     Metadata = 1,
     Persistence = 2,
@@ -23,7 +25,7 @@ pub enum ServerError {
     ProducerFenced = 25,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{reason}")]
 pub struct Refusal {
     pub code: ServerError,
@@ -32,6 +34,10 @@ pub struct Refusal {
 }
 
 pub type Result<T, E = Refusal> = std::result::Result<T, E>;
+
+pub fn is_not_found<T>(outcome: &Result<T>) -> bool {
+    outcome.as_ref().is_err_and(|refusal| refusal.status == 404)
+}
 
 macro_rules! refusals {
     ($($name:ident: $code:ident, $status:literal;)*) => {
@@ -73,7 +79,10 @@ refusals! {
 
 impl From<ledger::Error> for Refusal {
     fn from(error: ledger::Error) -> Refusal {
-        Refusal::storage(error)
+        match error {
+            ledger::Error::Fenced => Refusal::try_again(error),
+            _ => Refusal::storage(error),
+        }
     }
 }
 

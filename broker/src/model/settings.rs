@@ -4,11 +4,12 @@ use ledger::Rollover;
 
 use super::policy::Restrictions;
 
-/// The one cluster, named as a standalone Pulsar names it.
-pub const CLUSTER: &str = "standalone";
+/// As a standalone Pulsar names its own.
+const CLUSTER_NAME: &str = "standalone";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
+    pub cluster_name: String,
     pub rollover: Rollover,
     /// How long released messages stay readable.
     pub grace_ms: u64,
@@ -23,6 +24,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Settings {
         Settings {
+            cluster_name: CLUSTER_NAME.into(),
             rollover: Rollover::default(),
             grace_ms: 60_000,
             message_bytes_max: 5 << 20,

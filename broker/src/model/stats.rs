@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::records::{Origin, Properties};
 use super::time::Wall;
@@ -20,7 +20,7 @@ fn as_text<S: Serializer>(time: &Wall, serializer: S) -> Result<S::Ok, S::Error>
 }
 
 /// What can be said of every topic of a broker every few seconds.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub disk_bytes: u64,
@@ -217,7 +217,7 @@ pub struct CursorStats {
 }
 
 /// Who keeps some of a topic's bytes on the disk.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum HeldBy {
     Schedule,
     DeadLetters(Origin),
@@ -228,7 +228,7 @@ pub enum HeldBy {
     Grace,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hold {
     pub by: HeldBy,
     pub bytes: u64,

@@ -1,32 +1,47 @@
 //! Deleting topics together with what the metadata has under their names.
 //!
-//! The two are stored apart. So the intent is recorded with the change of the metadata, then the topics
-//! are deleted, and then the intent is cleared. A start finishes any that it finds.
+//! The two are stored apart. So the intent is recorded with the change of the metadata, then each shard deletes its
+//! topics as it follows that, and then the intent is cleared. A shard that is opened finishes any that it finds.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::directory::Directory;
-use super::letter_topics::LetterTopics;
-use super::metadata::{Edit, Metadata};
+use super::asking::{ShardRequest, topic_of};
+use super::directory::PlacedTopic;
+use super::metadata::{DeletionRecord, Edit, PlacementRecord};
+use super::router::Router;
 use super::schema_record::SchemaRecord;
 use super::scope::Scope;
-use crate::model::ids::TopicId;
-
+use crate::cluster::peers::{Kind, Request};
+use crate::model::ids::{ShardId, TopicId};
 use crate::model::policy::Policies;
-use crate::model::refusal::Result;
-use crate::shard::storage::records::{Changes, Record, Records};
-use crate::shard::{Shard, TopicHandle};
+use crate::model::refusal::{Refusal, Result, is_not_found};
+use crate::shard::Shard;
+use crate::shard::storage::records::{Changes, Records};
 
-/// By id, so that it cannot hit a later topic of the same name.
+/// It is answered once the shard has deleted them, and that is in order before whatever clears the intent.
 #[derive(Serialize, Deserialize)]
-pub struct DeletionRecord {
+pub struct ConfirmDeletion {
     pub topics: Vec<TopicId>,
 }
 
-impl Record for DeletionRecord {
-    const PREFIX: &'static str = "deletion/";
+impl Request for ConfirmDeletion {
+    const NAME: &str = "ConfirmDeletion";
+    const KIND: Kind = Kind::Change;
+    type Reply = ();
+}
+
+impl ShardRequest for ConfirmDeletion {
+    async fn perform(&self, shard: Arc<Shard>) -> Result<Self::Reply> {
+        let is_done = self.topics.iter().all(|&id| is_not_found(&topic_of(&shard, id)));
+        if is_done {
+            Ok(())
+        } else {
+            Err(Refusal::try_again("the deletion is recorded, and its shard has yet to carry it out"))
+        }
+    }
 }
 
 /// Adds the removal of the policies and schemas at `scope` and at every level below it.
@@ -34,39 +49,27 @@ pub fn without_attachments(records: &Records, changes: Changes, scope: &Scope) -
     records.without_all::<SchemaRecord>(records.without_all::<Policies>(changes, scope), scope)
 }
 
-pub struct Deletions {
-    pub(super) shard: Arc<Shard>,
-    pub(super) directory: Arc<Directory>,
-    pub(super) letter_topics: Arc<LetterTopics>,
-}
-
-impl Deletions {
-    /// Deletes `topics` as one with `changes`.
-    pub async fn delete(&self, edit: &mut Edit<'_>, topics: &[Arc<TopicHandle>], mut changes: Changes) -> Result<()> {
-        for topic in topics {
-            changes = without_attachments(edit.records(), changes, &Scope::Topic(topic.name.clone()));
-        }
-        let key = self.shard.services().new_id().to_string();
-        let intent = DeletionRecord { topics: topics.iter().map(|topic| topic.id).collect() };
-        edit.commit(changes.put(&key, &intent)).await?;
-        self.carry_out(edit, &key, intent).await
+/// Deletes `topics` as one with `changes`.
+pub async fn delete(
+    router: &Router,
+    edit: &mut Edit<'_>,
+    topics: &[Arc<PlacedTopic>],
+    mut changes: Changes,
+) -> Result<()> {
+    let mut by_shard = BTreeMap::<ShardId, Vec<TopicId>>::new();
+    for topic in topics {
+        changes = without_attachments(edit.records(), changes, &Scope::Topic(topic.name.clone()));
+        changes = changes.remove::<PlacementRecord>(&topic.name);
+        by_shard.entry(topic.address.shard).or_default().push(topic.address.id);
     }
-
-    pub async fn finish_interrupted(&self, metadata: &Metadata) -> Result<()> {
-        for (key, intent) in metadata.records().list::<DeletionRecord>("") {
-            self.carry_out(&mut metadata.edit().await?, &key, intent).await?;
-        }
-        Ok(())
+    for (&shard, topics) in &by_shard {
+        changes = changes.put(topics[0].0, &DeletionRecord { topics: topics.clone(), shard });
     }
-
-    async fn carry_out(&self, edit: &mut Edit<'_>, key: &str, intent: DeletionRecord) -> Result<()> {
-        for id in intent.topics {
-            if let Some(topic) = self.shard.topic(id) {
-                self.directory.remove(&topic.name);
-                self.letter_topics.remove(&topic);
-                self.shard.delete_topic(&topic).await;
-            }
-        }
-        edit.commit(Changes::default().remove::<DeletionRecord>(key)).await
+    edit.commit(changes).await?;
+    let mut cleared = Changes::default();
+    for (shard, topics) in by_shard {
+        cleared = cleared.remove::<DeletionRecord>(topics[0].0);
+        router.ask_shard(shard, &ConfirmDeletion { topics }).await?;
     }
+    edit.commit(cleared).await
 }

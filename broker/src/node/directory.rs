@@ -1,4 +1,4 @@
-//! Topics by name, and news of those that come and go.
+//! Every topic by name, wherever it is, and news of those that come and go.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,12 +8,20 @@ use tokio::sync::broadcast;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::metadata::Metadata;
+use crate::model::ids::{ShardId, TopicAddress, TopicId};
 use crate::model::name::{Namespace, TopicName};
+use crate::model::records::Origin;
 use crate::model::refusal::{Refusal, Result};
-use crate::shard::TopicHandle;
 
 /// A watcher that falls further behind than this has to list the topics again.
 const CHANGES_KEPT: usize = 256;
+
+pub struct PlacedTopic {
+    pub name: TopicName,
+    pub address: TopicAddress,
+    /// The subscriptions that have sent dead letters to it.
+    pub origins: Vec<Origin>,
+}
 
 /// Stands for a list of topics, in any order. Clients only hand it back.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -56,16 +64,41 @@ struct Totals {
 
 #[derive(Default)]
 struct Names {
-    topics: BTreeMap<TopicName, Arc<TopicHandle>>,
+    topics: BTreeMap<TopicName, Arc<PlacedTopic>>,
     /// Of each namespace that has a topic.
     totals: BTreeMap<Namespace, Totals>,
+    counts_by_shard: BTreeMap<ShardId, usize>,
+    /// By name, since letters carry only a hash, and someone else can choose a name with the same one.
+    letter_holders: BTreeMap<Origin, BTreeMap<TopicId, Arc<PlacedTopic>>>,
     watched: BTreeMap<Namespace, broadcast::Sender<Arc<TopicChange>>>,
 }
 
 impl Names {
-    fn of_namespace(&self, namespace: &Namespace) -> impl Iterator<Item = &Arc<TopicHandle>> {
+    fn of_namespace(&self, namespace: &Namespace) -> impl Iterator<Item = &Arc<PlacedTopic>> {
         let first = TopicName { namespace: namespace.clone(), persistent: false, local: String::new() };
         self.topics.range(first..).map(|(_, topic)| topic).take_while(move |topic| topic.name.namespace == *namespace)
+    }
+
+    fn add(&mut self, topic: Arc<PlacedTopic>) {
+        *self.counts_by_shard.entry(topic.address.shard).or_default() += 1;
+        for origin in &topic.origins {
+            self.letter_holders.entry(origin.clone()).or_default().insert(topic.address.id, topic.clone());
+        }
+        self.topics.insert(topic.name.clone(), topic);
+    }
+
+    /// Returns whether it was there.
+    fn take(&mut self, name: &TopicName) -> bool {
+        let Some(topic) = self.topics.remove(name) else { return false };
+        self.counts_by_shard.entry(topic.address.shard).and_modify(|count| *count -= 1);
+        for origin in &topic.origins {
+            let Some(holders) = self.letter_holders.get_mut(origin) else { continue };
+            holders.remove(&topic.address.id);
+            if holders.is_empty() {
+                self.letter_holders.remove(origin);
+            }
+        }
+        true
     }
 
     fn note_change(&mut self, name: &TopicName, exists: bool) {
@@ -98,16 +131,39 @@ impl Directory {
         Directory { metadata, names: RwLock::default() }
     }
 
-    pub(super) fn insert(&self, topic: Arc<TopicHandle>) {
+    /// It replaces what was known under its name.
+    pub(super) fn insert(&self, topic: PlacedTopic) {
         let mut names = self.names.write();
-        names.note_change(&topic.name, true);
-        assert!(names.topics.insert(topic.name.clone(), topic).is_none(), "two topics have one name");
+        if !names.take(&topic.name) {
+            names.note_change(&topic.name, true);
+        }
+        names.add(Arc::new(topic));
     }
 
     pub(super) fn remove(&self, name: &TopicName) {
         let mut names = self.names.write();
-        names.topics.remove(name).expect("a topic is deleted once");
-        names.note_change(name, false);
+        if names.take(name) {
+            names.note_change(name, false);
+        }
+    }
+
+    pub fn count_on(&self, shard: ShardId) -> usize {
+        self.names.read().counts_by_shard.get(&shard).copied().unwrap_or(0)
+    }
+
+    /// Whether this name stands for this incarnation.
+    pub fn lists(&self, name: &TopicName, id: TopicId) -> bool {
+        self.get(name).is_some_and(|topic| topic.address.id == id)
+    }
+
+    /// The topics that have received dead letters of a subscription.
+    pub fn holders_of(&self, origin: &Origin) -> Vec<Arc<PlacedTopic>> {
+        self.names
+            .read()
+            .letter_holders
+            .get(origin)
+            .map(|holders| holders.values().cloned().collect())
+            .unwrap_or_default()
     }
 
     pub fn count(&self) -> usize {
@@ -119,20 +175,20 @@ impl Directory {
     }
 
     /// In order of name, as are the other lists.
-    pub fn all(&self) -> Vec<Arc<TopicHandle>> {
+    pub fn all(&self) -> Vec<Arc<PlacedTopic>> {
         self.names.read().topics.values().cloned().collect()
     }
 
-    pub fn topics_in(&self, namespace: &Namespace) -> Vec<Arc<TopicHandle>> {
+    pub fn topics_in(&self, namespace: &Namespace) -> Vec<Arc<PlacedTopic>> {
         self.names.read().of_namespace(namespace).cloned().collect()
     }
 
-    pub fn get(&self, name: &TopicName) -> Option<Arc<TopicHandle>> {
+    pub fn get(&self, name: &TopicName) -> Option<Arc<PlacedTopic>> {
         self.names.read().topics.get(name).cloned()
     }
 
     /// The one topic with this name, or why there is none.
-    pub fn find(&self, name: &TopicName) -> Result<Arc<TopicHandle>> {
+    pub fn find(&self, name: &TopicName) -> Result<Arc<PlacedTopic>> {
         if let Some(topic) = self.get(name) {
             return Ok(topic);
         }
@@ -147,7 +203,7 @@ impl Directory {
     }
 
     /// The topic with this name, or the partitions of the partitioned one in order of number.
-    pub fn topic_or_partitions(&self, name: &TopicName) -> Result<Vec<Arc<TopicHandle>>> {
+    pub fn topic_or_partitions(&self, name: &TopicName) -> Result<Vec<Arc<PlacedTopic>>> {
         match self.metadata.partitioned(name) {
             Some(record) => Ok((0..record.partitions).filter_map(|index| self.get(&name.partition(index))).collect()),
             None => Ok(vec![self.find(name)?]),
@@ -155,7 +211,7 @@ impl Directory {
     }
 
     /// The topic with this name, and all that are named like its partitions, whatever their count is said to be.
-    pub(super) fn family(&self, name: &TopicName) -> Vec<Arc<TopicHandle>> {
+    pub(super) fn family(&self, name: &TopicName) -> Vec<Arc<PlacedTopic>> {
         let (names, first) = (self.names.read(), name.partition(0));
         let stem = &first.local[..first.local.len() - 1];
         let later = names.topics.range(&first..).map(|(_, topic)| topic);
@@ -168,7 +224,7 @@ impl Directory {
     pub fn watch(
         &self,
         namespace: &Namespace,
-    ) -> (Vec<Arc<TopicHandle>>, ListHash, broadcast::Receiver<Arc<TopicChange>>) {
+    ) -> (Vec<Arc<PlacedTopic>>, ListHash, broadcast::Receiver<Arc<TopicChange>>) {
         let mut names = self.names.write();
         if !names.watched.contains_key(namespace) {
             names.watched.retain(|_, watchers| watchers.receiver_count() > 0);
@@ -180,13 +236,12 @@ impl Directory {
         (topics, hash, names.watched[namespace].subscribe())
     }
 
-    pub(super) fn check_invariants(&self, open: &[Arc<TopicHandle>]) {
+    pub(super) fn check_invariants(&self) {
         let (names, mut expected) = (self.names.read(), Names::default());
-        for topic in open {
-            assert_eq!(names.topics.get(&topic.name).map(|listed| listed.id), Some(topic.id));
-            expected.note_change(&topic.name, true);
+        for name in names.topics.keys() {
+            expected.note_change(name, true);
         }
-        assert_eq!(names.topics.len(), open.len());
         assert_eq!(names.totals, expected.totals);
+        assert_eq!(names.counts_by_shard.values().sum::<usize>(), names.topics.len());
     }
 }

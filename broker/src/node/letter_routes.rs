@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use super::directory::Directory;
 use super::metadata::Metadata;
+use super::requests::ListSubscriptions;
+use super::router::Router;
 use super::scope::Scope;
 use crate::model::name::TopicName;
 use crate::model::policy::{DeadLetterPolicy, Policies, TopicPolicy};
@@ -18,6 +20,7 @@ const ANY_SUBSCRIPTION: &str = "{subscription}";
 pub async fn check_for_loop(
     metadata: &Metadata,
     directory: &Directory,
+    router: &Router,
     scope: &Scope,
     policy: &DeadLetterPolicy,
     policy_of: impl Fn(&TopicName) -> TopicPolicy,
@@ -42,7 +45,7 @@ pub async fn check_for_loop(
         let mut subscriptions: BTreeSet<String> = in_force.dead_letters.keys().cloned().collect();
         subscriptions.insert(ANY_SUBSCRIPTION.into());
         if let Some(topic) = directory.topic_or_partitions(&name).unwrap_or_default().first() {
-            subscriptions.extend(topic.inspect(|topic| topic.subscription_names()).await);
+            subscriptions.extend(router.ask(topic, ListSubscriptions {}).await?);
         }
         for subscription in &subscriptions {
             let Some(policy) = in_force.dead_letter_policy(subscription).filter(|policy| policy.enabled) else {

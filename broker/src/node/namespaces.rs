@@ -2,40 +2,41 @@
 
 use std::sync::Arc;
 
-use super::deletion::{Deletions, without_attachments};
+use super::deletion::{self, without_attachments};
 use super::directory::Directory;
 use super::metadata::Metadata;
+use super::requests::Change;
+use super::router::Router;
 use super::scope::Scope;
 use crate::model::name::{Namespace, check_plain};
 use crate::model::policy::{Policies, check_cap};
 use crate::model::records::{Grant, NamespaceRecord, PartitionedRecord, TenantRecord};
 use crate::model::refusal::{Refusal, Result};
-use crate::model::settings::{CLUSTER, Settings};
+use crate::model::settings::Settings;
 use crate::shard::storage::records::Changes;
-use crate::topic::Topic;
 
 /// A namespace's topics are deleted this many at a time, which bounds the size of one change.
-const TOPICS_PER_DELETION: usize = 1000;
+const TOPICS_PER_DELETION: usize = 100;
 
 /// What a new broker starts with.
-pub fn default_namespace() -> Changes {
+pub fn default_namespace(settings: &Settings) -> Changes {
     let namespace = Namespace::default();
-    let tenant = TenantRecord { allowed_clusters: vec![CLUSTER.into()], ..TenantRecord::default() };
+    let tenant = TenantRecord { allowed_clusters: vec![settings.cluster_name.clone()], ..TenantRecord::default() };
     Changes::default().put(&namespace.tenant, &tenant).put(&namespace, &NamespaceRecord::default())
 }
 
 pub struct Namespaces {
     pub(super) metadata: Arc<Metadata>,
     pub(super) directory: Arc<Directory>,
-    pub(super) deletions: Arc<Deletions>,
+    pub(super) router: Arc<Router>,
     pub(super) settings: Arc<Settings>,
 }
 
-fn check_tenant(name: &str, record: &TenantRecord) -> Result<()> {
+fn check_tenant(name: &str, record: &TenantRecord, own: &str) -> Result<()> {
     check_plain("tenant", name)?;
-    match record.allowed_clusters.iter().find(|cluster| *cluster != CLUSTER) {
+    match record.allowed_clusters.iter().find(|cluster| *cluster != own) {
         Some(cluster) => {
-            Err(Refusal::precondition(format!("Cluster {cluster:?} does not exist; the only one is {CLUSTER:?}")))
+            Err(Refusal::precondition(format!("Cluster {cluster:?} does not exist; the only one is {own:?}")))
         }
         None => Ok(()),
     }
@@ -47,7 +48,7 @@ impl Namespaces {
     }
 
     pub async fn create_tenant(&self, name: &str, record: &TenantRecord) -> Result<()> {
-        check_tenant(name, record)?;
+        check_tenant(name, record, &self.settings.cluster_name)?;
         let mut edit = self.metadata.edit().await?;
         if self.metadata.tenant(name).is_ok() {
             return Err(Refusal::conflict(format!("Tenant {name:?} already exists")));
@@ -57,17 +58,10 @@ impl Namespaces {
     }
 
     pub async fn update_tenant(&self, name: &str, record: &TenantRecord) -> Result<()> {
-        check_tenant(name, record)?;
+        check_tenant(name, record, &self.settings.cluster_name)?;
         let mut edit = self.metadata.edit().await?;
-        let old = self.metadata.tenant(name)?;
-        edit.put(name, record).await?;
-        // A former admin's clients have to connect, and ask, again.
-        if old.admin_roles.iter().any(|role| !record.admin_roles.contains(role)) {
-            for namespace in self.of_tenant(name)? {
-                self.unload(&namespace).await;
-            }
-        }
-        Ok(())
+        self.metadata.tenant(name)?;
+        edit.put(name, record).await
     }
 
     pub async fn delete_tenant(&self, name: &str, force: bool) -> Result<()> {
@@ -115,17 +109,11 @@ impl Namespaces {
 
     /// Replaces a role's grants. If any is taken away, clients have to connect, and ask, again.
     pub async fn grant(&self, name: &Namespace, role: &str, grants: &[Grant]) -> Result<()> {
-        let is_reduced = self.update(name, |record| record.set_grants(role, grants)).await?;
-        if is_reduced {
-            self.unload(name).await;
-        }
-        Ok(())
+        self.update(name, |record| record.set_grants(role, grants)).await
     }
 
-    pub async fn unload(&self, name: &Namespace) {
-        for topic in self.directory.topics_in(name) {
-            topic.apply(Topic::unload).await;
-        }
+    pub async fn unload(&self, name: &Namespace) -> Result<()> {
+        self.router.gather(&self.directory.topics_in(name), Change::Unload).await.map(drop)
     }
 
     pub async fn delete(&self, name: &Namespace, force: bool) -> Result<()> {
@@ -139,7 +127,7 @@ impl Namespaces {
             return Err(Refusal::conflict("Cannot delete non empty namespace"));
         }
         for some in topics.chunks(TOPICS_PER_DELETION) {
-            self.deletions.delete(&mut edit, some, Changes::default()).await?;
+            deletion::delete(&self.router, &mut edit, some, Changes::default()).await?;
         }
         let mut changes = Changes::default().remove::<NamespaceRecord>(name);
         for parent in partitioned {

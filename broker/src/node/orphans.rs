@@ -6,10 +6,11 @@ use std::collections::BTreeSet;
 
 use ledger::Store;
 
-use super::deletion::DeletionRecord;
+use super::metadata::ids_being_deleted;
 use crate::model::ids::TopicId;
 use crate::model::name::Namespace;
 use crate::model::records::{NamespaceRecord, SubscriptionRecord, TenantRecord, TopicRecord};
+use crate::shard::Unloaded;
 use crate::shard::storage::catalogue::Catalogue;
 use crate::shard::storage::records::{Changes, Records, subscription_key};
 use crate::shard::storage::{Inventory, LedgerKind};
@@ -21,11 +22,10 @@ pub fn orphan_name(id: impl std::fmt::Display) -> String {
     format!("persistent://{}/recovered-{id}", Namespace::default())
 }
 
-/// A topic for every orphan that no deletion accounts for.
-pub(super) fn topics_for_orphans(store: &Store, records: &Records) -> Changes {
+/// A topic for every orphan that is not `being_deleted`. `records` are the catalogue's.
+fn topics_for_orphans(store: &Store, records: &Records, being_deleted: BTreeSet<TopicId>) -> Changes {
     let topics = records.list::<TopicRecord>("").into_iter().map(|(_, record)| record.id);
-    let deleted = records.list::<DeletionRecord>("").into_iter().flat_map(|(_, record)| record.topics);
-    let (known, mut changes): (BTreeSet<TopicId>, _) = (topics.chain(deleted).collect(), Changes::default());
+    let (known, mut changes): (BTreeSet<TopicId>, _) = (topics.chain(being_deleted).collect(), Changes::default());
     for ledger in store.ledgers() {
         let id = TopicId(ledger.owner.0[1]);
         if ledger.owner == LedgerKind::Messages.owner(id) && !known.contains(&id) {
@@ -41,9 +41,20 @@ pub(super) fn topics_for_orphans(store: &Store, records: &Records) -> Changes {
     changes
 }
 
+/// A lost object may have made a topic. Only the start that met the loss knows of it, and that one may have died.
+pub(super) fn adopt_at_start(shard: &Unloaded, metadata: &Records) {
+    if shard.store().bucket().is_some() {
+        let adopted = topics_for_orphans(shard.store(), shard.catalogue().records(), ids_being_deleted(metadata));
+        if !adopted.is_empty() {
+            shard.catalogue().commit(adopted);
+        }
+    }
+}
+
 /// Rewrites the catalogue from what can be read of it, with a topic for every orphan.
 pub async fn adopt_orphans(store: &Store) -> Result<(), ledger::Error> {
     let (catalogue, _) = Catalogue::load(store, &mut Inventory::of(store)).await?;
     // The first write after a load is a snapshot, which supersedes the damaged records.
-    store.durable(catalogue.commit(topics_for_orphans(store, catalogue.records()))).await
+    let adopted = topics_for_orphans(store, catalogue.records(), ids_being_deleted(catalogue.records()));
+    store.durable(catalogue.commit(adopted)).await
 }

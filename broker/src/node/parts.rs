@@ -1,32 +1,41 @@
-//! Putting a node together, and taking it apart.
+//! Putting a node together.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use ledger::Store;
 
-use super::dead_letters::{LetterReader, Mover, Origins, Replayer};
-use super::deletion::{DeletionRecord, Deletions};
+use super::dead_letters::{LetterReader, Mover, Origins, Replayer, Transfers};
 use super::directory::Directory;
 use super::errands;
-use super::letter_topics::{LetterTopics, is_exempt};
-use super::metadata::{InCatalogue, Metadata};
+use super::follower::Follower;
+use super::listing::placements_of;
+use super::metadata::{DeletionRecord, InCatalogue, Metadata, MetadataStore, check_records};
 use super::namespaces::{Namespaces, default_namespace};
-use super::orphans::topics_for_orphans;
+use super::orphans::adopt_at_start;
 use super::permissions::Permissions;
 use super::policies::PolicyLevels;
-use super::schema_record::SchemaRecord;
+use super::router::{MOVING_TIME, Router, sync};
 use super::schemas::Schemas;
+use super::shards::{Openings, Shards};
 use super::topics::Topics;
+use crate::cluster::{Cluster, Update};
+use crate::model::ids::{Revision, ShardId};
+use crate::model::listener::Addresses;
 use crate::model::name::TopicName;
 use crate::model::policy::Policies;
-use crate::model::records::{NamespaceRecord, PartitionedRecord, TenantRecord, TopicRecord};
+use crate::model::refusal::Result;
 use crate::model::settings::Settings;
-use crate::shard::storage::records::Records;
-use crate::shard::{Clock, Memory, OpenError, Services, Shard, Unloaded};
+use crate::shard::storage::records::Changes;
+use crate::shard::{Clock, Commons, Loaded, OpenError, Shard, Unloaded};
 
 pub struct Node {
-    pub shard: Arc<Shard>,
-    pub services: Arc<Services>,
+    pub commons: Commons,
+    /// `None` for a single broker.
+    pub cluster: Option<Arc<Cluster>>,
+    pub shards: Arc<Shards>,
+    pub openings: Openings,
+    pub router: Arc<Router>,
     pub metadata: Arc<Metadata>,
     pub directory: Arc<Directory>,
     pub permissions: Permissions,
@@ -37,108 +46,88 @@ pub struct Node {
     pub origins: Arc<Origins>,
     pub letters: Arc<LetterReader>,
     pub replayer: Arc<Replayer>,
-}
-
-fn check_records(records: &Records) -> Result<(), String> {
-    records.check::<TenantRecord>()?;
-    records.check::<NamespaceRecord>()?;
-    records.check::<PartitionedRecord>()?;
-    records.check::<Policies>()?;
-    records.check::<SchemaRecord>()?;
-    records.check::<DeletionRecord>()
+    mover: Arc<Mover>,
+    /// Whoever runs it owns it, so that an edit fails once it has ended.
+    follower: Weak<Follower>,
 }
 
 impl Node {
-    /// `defaults` are the policies of the broker's own level.
-    pub async fn open(
-        store: Store,
-        clock: Arc<Clock>,
-        settings: Settings,
+    /// It has no shard yet. `defaults` are the policies of the broker's own level.
+    pub(super) fn new(
+        commons: Commons,
         defaults: Policies,
-    ) -> Result<Arc<Node>, OpenError> {
-        let unloaded = Unloaded::read(store.clone()).await?;
-        let (catalogue, settings) = (unloaded.catalogue().clone(), Arc::new(settings));
-        check_records(catalogue.records()).map_err(OpenError::Record)?;
-        // A lost object may have made a topic. Only the start that met the loss knows of it, and that one may have died.
-        let adopted = store.bucket().map(|_| topics_for_orphans(&store, catalogue.records()));
-        if let Some(changes) = adopted.filter(|changes| !changes.is_empty()) {
-            catalogue.commit(changes);
-        }
-
-        let metadata = Arc::new(Metadata::new(Box::new(InCatalogue::new(catalogue.clone()))));
+        store: Box<dyn MetadataStore>,
+        cluster: Option<Arc<Cluster>>,
+    ) -> (Arc<Node>, Arc<Follower>) {
+        let (metadata, applied) = Metadata::new(store);
+        let (metadata, shards, settings) = (Arc::new(metadata), Arc::<Shards>::default(), commons.settings.clone());
         let directory = Arc::new(Directory::new(metadata.clone()));
-        let letter_topics = Arc::new(LetterTopics::default());
+        let router = Arc::new(Router { shards: shards.clone(), metadata: metadata.clone(), cluster: cluster.clone() });
         let policies = Arc::new(PolicyLevels {
             metadata: metadata.clone(),
             directory: directory.clone(),
-            letter_topics: letter_topics.clone(),
+            router: router.clone(),
             settings: settings.clone(),
             defaults: defaults.or(&Policies::built_in()),
         });
-
-        let policy_of =
-            |name: &TopicName, record: &TopicRecord| policies.of_topic(name, is_exempt(name, &record.origins));
-        let memory = Memory::new(settings.memory_bytes);
-        let (shard, errands) = unloaded.load(clock.clone(), settings.clone(), memory, policy_of).await?;
-        if catalogue.records().is_empty() {
-            catalogue.commit(default_namespace());
-        }
-        for topic in shard.topics() {
-            for origin in topic.inspect(|topic| topic.record().origins.clone()).await {
-                letter_topics.add(&topic, origin);
-            }
-            directory.insert(topic);
-        }
-
-        let services = shard.services().clone();
-        let deletions = Arc::new(Deletions {
-            shard: shard.clone(),
+        let follower = Arc::new(Follower {
+            metadata: metadata.clone(),
             directory: directory.clone(),
-            letter_topics: letter_topics.clone(),
+            policies: policies.clone(),
+            shards: shards.clone(),
+            commons: commons.clone(),
+            is_in_a_cluster: cluster.is_some(),
+            turn: Default::default(),
+            applied,
         });
-        deletions.finish_interrupted(&metadata).await.map_err(OpenError::Metadata)?;
-
         let schemas = Arc::new(Schemas {
             metadata: metadata.clone(),
             policies: policies.clone(),
             settings: settings.clone(),
-            clock,
+            clock: commons.clock.clone(),
         });
         let topics = Arc::new(Topics {
             metadata: metadata.clone(),
             directory: directory.clone(),
             policies: policies.clone(),
-            deletions: deletions.clone(),
-            shard: shard.clone(),
+            router: router.clone(),
+            settings: settings.clone(),
         });
         let origins = Arc::new(Origins {
             metadata: metadata.clone(),
             directory: directory.clone(),
-            letter_topics: letter_topics.clone(),
             policies: policies.clone(),
+            router: router.clone(),
         });
-        let letters = Arc::new(LetterReader { shard: shard.clone(), letter_topics });
+        let letters = Arc::new(LetterReader { directory: directory.clone(), router: router.clone() });
+        let transfers = Arc::new(Transfers { shards: shards.clone(), router: router.clone() });
         let replayer = Arc::new(Replayer {
-            services: services.clone(),
-            transfers: shard.clone(),
+            router: router.clone(),
+            transfers: transfers.clone(),
             directory: directory.clone(),
             schemas: schemas.clone(),
             letters: letters.clone(),
         });
-        let mover = Mover {
-            shard: shard.clone(),
-            transfers: shard.clone(),
-            topics: topics.clone(),
-            origins: origins.clone(),
-            schemas: schemas.clone(),
-        };
-        tokio::spawn(errands::run(shard.clone(), errands, Arc::new(mover), replayer.clone()));
-
-        Ok(Arc::new(Node {
+        let node = Node {
+            mover: Arc::new(Mover {
+                transfers,
+                topics: topics.clone(),
+                origins: origins.clone(),
+                schemas: schemas.clone(),
+            }),
             permissions: Permissions { metadata: metadata.clone() },
-            namespaces: Namespaces { metadata: metadata.clone(), directory: directory.clone(), deletions, settings },
-            shard,
-            services,
+            namespaces: Namespaces {
+                metadata: metadata.clone(),
+                directory: directory.clone(),
+                router: router.clone(),
+                settings,
+            },
+            openings: Openings::default(),
+            follower: Arc::downgrade(&follower),
+            commons,
+            cluster,
+            shards,
+            router,
             metadata,
             directory,
             policies,
@@ -147,23 +136,88 @@ impl Node {
             origins,
             letters,
             replayer,
-        }))
+        };
+        (Arc::new(node), follower)
     }
 
-    pub fn store(&self) -> &Store {
-        &self.services.store
+    /// A single broker, with the store as its one shard.
+    pub async fn open(
+        store: Store,
+        clock: Arc<Clock>,
+        settings: Settings,
+        defaults: Policies,
+    ) -> Result<Arc<Node>, OpenError> {
+        let unloaded = Unloaded::read(store.clone()).await?;
+        let catalogue = unloaded.catalogue().clone();
+        check_records(catalogue.records()).map_err(OpenError::Record)?;
+        adopt_at_start(&unloaded, catalogue.records());
+        let loaded = unloaded.load().await?;
+        if catalogue.records().is_empty() {
+            catalogue.commit(default_namespace(&settings));
+        }
+        let (in_catalogue, updates) = InCatalogue::new(catalogue.clone(), store.epoch());
+        let (node, follower) = Node::new(Commons::new(clock, settings), defaults, Box::new(in_catalogue), None);
+        follower
+            .apply(Update { revision: Revision(0), changes: placements_of(catalogue.records()), is_whole: false })
+            .await?;
+        node.add_shard(&follower, ShardId(0), loaded).await;
+        // The deletions that a crash has interrupted are ahead of this in the log.
+        let finished = catalogue.records().without_all::<DeletionRecord>(Changes::default(), "");
+        if !finished.is_empty() {
+            catalogue.commit(finished);
+        }
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = store.stopped() => {}
+                outcome = follower.run(updates) => outcome.expect("a broker can read its own records"),
+            }
+        });
+        Ok(node)
+    }
+
+    pub(super) async fn add_shard(&self, follower: &Follower, id: ShardId, loaded: Loaded) -> Arc<Shard> {
+        let (shard, errands) = follower.add_shard(id, loaded).await;
+        tokio::spawn(errands::run(shard.clone(), errands, self.mover.clone(), self.replayer.clone()));
+        self.metadata.note_checked();
+        shard
+    }
+
+    /// `None` in a cluster.
+    pub fn only_shard(&self) -> Option<Arc<Shard>> {
+        self.shards.get(ShardId(0)).filter(|_| self.cluster.is_none())
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.services.settings
+        &self.commons.settings
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.cluster.is_none() || self.openings.is_ready.load(Relaxed)
+    }
+
+    /// Waits until what a user's request has changed is durable. In a cluster each part has waited for itself.
+    pub async fn sync(&self) -> Result<()> {
+        match self.only_shard() {
+            Some(shard) => sync(&shard).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The node that serves a topic, once one does. `None` on a single broker.
+    pub async fn look_up(&self, name: &TopicName) -> Result<Option<Addresses>> {
+        self.metadata.namespace(&name.namespace)?;
+        let Some(cluster) = &self.cluster else { return Ok(None) };
+        Ok(Some(cluster.server_of(self.topics.shard_of(name), MOVING_TIME).await?.addresses))
     }
 
     /// Checks all that must hold between requests. It is slow, and is for tests.
     pub async fn check_invariants(&self) {
-        // Names change only within an edit.
-        let edit = self.metadata.edit().await;
-        self.directory.check_invariants(&self.shard.topics());
-        drop(edit);
-        self.shard.check_invariants().await;
+        if let Some(follower) = self.follower.upgrade() {
+            follower.check_invariants().await;
+        }
+        for shard in self.shards.all() {
+            shard.check_invariants().await;
+        }
     }
 }

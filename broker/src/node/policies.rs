@@ -5,23 +5,30 @@ use std::sync::Arc;
 
 use super::directory::Directory;
 use super::letter_routes::check_for_loop;
-use super::letter_topics::LetterTopics;
 use super::metadata::Metadata;
+use super::router::Router;
 use super::scope::Scope;
 use crate::model::name::TopicName;
 use crate::model::policy::{Policies, TopicPolicy};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::settings::Settings;
 
+use crate::model::records::{Origin, TopicRecord};
+use crate::shard::Driver;
 use crate::shard::storage::records::Changes;
 
 /// A change that is being considered, which lookups see as if it were made.
 type Proposal<'a> = Option<(&'a Scope, &'a Policies)>;
 
+/// Whether a topic inherits no TTL and no quota. Another tenant's letters cannot bring that about.
+fn is_exempt(name: &TopicName, origins: &[Origin]) -> bool {
+    origins.iter().any(|origin| origin.topic.namespace.tenant == name.namespace.tenant)
+}
+
 pub struct PolicyLevels {
     pub(super) metadata: Arc<Metadata>,
     pub(super) directory: Arc<Directory>,
-    pub(super) letter_topics: Arc<LetterTopics>,
+    pub(super) router: Arc<Router>,
     pub(super) settings: Arc<Settings>,
     pub(super) defaults: Policies,
 }
@@ -38,7 +45,11 @@ impl PolicyLevels {
     }
 
     pub fn applied(&self, name: &TopicName) -> Policies {
-        self.of_topic(name, self.letter_topics.is_exempt(name)).policies
+        self.resolve(name, self.receives_letters(name), None).policies
+    }
+
+    fn receives_letters(&self, name: &TopicName) -> bool {
+        self.directory.get(name).is_some_and(|topic| is_exempt(name, &topic.origins))
     }
 
     pub fn in_force(&self, scope: &Scope) -> Policies {
@@ -52,8 +63,22 @@ impl PolicyLevels {
         }
     }
 
-    pub(super) fn of_topic(&self, name: &TopicName, receives_letters: bool) -> TopicPolicy {
-        self.resolve(name, receives_letters, None)
+    /// What a topic with these origins of dead letters is to act on.
+    pub(super) fn of_topic(&self, name: &TopicName, origins: &[Origin]) -> TopicPolicy {
+        let policy = self.resolve(name, is_exempt(name, origins), None);
+        if self.metadata.is_outdated() { policy.keeping_everything() } else { policy }
+    }
+
+    /// The same for one that a shard has. If the metadata does not know it, it does not know its policies either.
+    pub(super) fn of_stored(&self, name: &TopicName, record: &TopicRecord) -> TopicPolicy {
+        let policy = self.of_topic(name, &record.origins);
+        if self.directory.lists(name, record.id) { policy } else { policy.keeping_everything() }
+    }
+
+    /// They are worked out within the topic's turn, so that older policies cannot overtake newer ones.
+    pub(super) fn renew(&self, name: &TopicName, driver: &mut Driver) {
+        let policy = self.of_stored(name, driver.inspect().record());
+        driver.apply(|topic, cx| topic.set_policy(cx, policy));
     }
 
     fn resolve(&self, name: &TopicName, receives_letters: bool, proposal: Proposal) -> TopicPolicy {
@@ -107,20 +132,10 @@ impl PolicyLevels {
         change(&mut new)?;
         self.check(scope, &old, &new).await?;
         if new == Policies::default() {
-            edit.commit(Changes::default().remove::<Policies>(scope)).await?;
+            edit.commit(Changes::default().remove::<Policies>(scope)).await
         } else {
-            edit.put(scope, &new).await?;
+            edit.put(scope, &new).await
         }
-        let affected = match scope {
-            Scope::Namespace(namespace) => self.directory.topics_in(namespace),
-            Scope::Topic(name) | Scope::Subscription(name, _) => self.directory.family(name),
-        };
-        // Still within the edit, so that older policies cannot overtake these.
-        for topic in affected {
-            let policy = self.of_topic(&topic.name, self.letter_topics.is_exempt(&topic.name));
-            topic.apply(|topic, cx| topic.set_policy(cx, policy)).await;
-        }
-        Ok(())
     }
 
     async fn check(&self, scope: &Scope, old: &Policies, new: &Policies) -> Result<()> {
@@ -131,9 +146,8 @@ impl PolicyLevels {
             return Err(Refusal::unsupported("this broker allows no policies on single topics"));
         }
         if let Some(policy) = new.dead_letter.as_ref().filter(|_| new.dead_letter != old.dead_letter) {
-            let policy_of =
-                |name: &TopicName| self.resolve(name, self.letter_topics.is_exempt(name), Some((scope, new)));
-            check_for_loop(&self.metadata, &self.directory, scope, policy, policy_of).await?;
+            let policy_of = |name: &TopicName| self.resolve(name, self.receives_letters(name), Some((scope, new)));
+            check_for_loop(&self.metadata, &self.directory, &self.router, scope, policy, policy_of).await?;
         }
         if new.retention != old.retention
             && let Some(warning) = new.retention.and_then(|retention| retention.warning())

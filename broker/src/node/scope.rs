@@ -27,6 +27,23 @@ impl fmt::Display for Scope {
 }
 
 impl Scope {
+    /// The level that has this key.
+    pub fn from_key(key: &str) -> Option<Scope> {
+        let mut parts = key.splitn(5, '/');
+        let namespace = Namespace::new(parts.next()?, parts.next()?).ok()?;
+        let persistent = match parts.next()? {
+            "" => return Some(Scope::Namespace(namespace)),
+            domain => domain == "persistent",
+        };
+        let length = parts.next()?.parse().ok()?;
+        let (local, rest) = parts.next()?.split_at_checked(length)?;
+        let topic = TopicName::new(namespace, persistent, local).ok()?;
+        Some(match rest.strip_prefix('/')? {
+            "" => Scope::Topic(topic),
+            subscription => Scope::Subscription(topic, subscription.into()),
+        })
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Scope::Namespace(_) => "namespace",
@@ -52,6 +69,19 @@ impl Scope {
         match self {
             Scope::Namespace(namespace) => namespace,
             Scope::Topic(topic) | Scope::Subscription(topic, _) => &topic.namespace,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_gives_its_level_back_whatever_the_names_hold() {
+        let topic: TopicName = "non-persistent://a/b/3/é/".parse().unwrap();
+        for scope in Scope::Subscription(topic, "/x/".into()).levels() {
+            assert_eq!(Scope::from_key(&scope.to_string()), Some(scope));
         }
     }
 }

@@ -1,8 +1,9 @@
 //! How clients reach this broker, and who is let in: what both of its servers need to know.
 
 use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
 
-use crate::model::refusal::{Refusal, Result};
+use crate::model::listener::{Addresses, Listener};
 use crate::node::auth::Authenticator;
 
 #[derive(Default)]
@@ -19,24 +20,17 @@ pub struct Site {
     pub authenticator: Authenticator,
 }
 
-/// Where a lookup sends a client.
-#[derive(Clone, Debug, Default, serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Listener {
-    pub url: Option<String>,
-    pub tls_url: Option<String>,
-}
-
 impl Site {
-    /// The listener with this name, or without a name the broker's own ports at `host`.
-    pub fn listener(&self, name: Option<&str>, host: &str) -> Result<Listener> {
-        match name.filter(|name| !name.is_empty()) {
-            Some(name) => (self.listeners.get(name).cloned())
-                .ok_or_else(|| Refusal::invalid(format!("the broker has no listener named {name:?}"))),
-            None => Ok(Listener {
-                url: self.port.map(|port| format!("pulsar://{host}:{port}")),
-                tls_url: self.tls_port.map(|port| format!("pulsar+ssl://{host}:{port}")),
-            }),
+    /// Where it is reached, for someone who knows it as `host`.
+    pub fn addresses(&self, host: &str) -> Addresses {
+        let host = self.host.as_deref().unwrap_or(host);
+        let host = if host.parse::<Ipv6Addr>().is_ok() { format!("[{host}]") } else { host.into() };
+        let url = |scheme: &str, port: Option<u16>| port.map(|port| format!("{scheme}://{host}:{port}"));
+        Addresses {
+            name: format!("{host}:{}", self.http_port.or(self.https_port).unwrap_or_default()),
+            service: Listener { url: url("pulsar", self.port), tls_url: url("pulsar+ssl", self.tls_port) },
+            http: Listener { url: url("http", self.http_port), tls_url: url("https", self.https_port) },
+            listeners: self.listeners.clone(),
         }
     }
 }

@@ -4,21 +4,34 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cursor::Position;
-use tokio::task::coop;
 
-use super::deletion::{Deletions, without_attachments};
-use super::directory::{Directory, no_topic};
-use super::metadata::{Edit, Metadata};
+use super::deletion::{self, without_attachments};
+use super::directory::{Directory, PlacedTopic, no_topic};
+use super::metadata::{Edit, Metadata, PlacementRecord};
+use super::placement::{Candidate, Placer, shard_for_lookup};
 use super::policies::PolicyLevels;
+use super::requests::{Change, CountClients, DurableSubscriptions, TopicProperties};
+use super::router::Router;
 use super::scope::Scope;
+use crate::model::ids::ShardId;
 use crate::model::name::{Namespace, TopicName, check_properties};
 use crate::model::policy::{PARTITIONS_MAX, Restrictions, capped, check_cap};
 use crate::model::records::{PartitionedRecord, Properties};
 use crate::model::refusal::{Refusal, Result};
+use crate::model::settings::Settings;
 use crate::shard::storage::records::Changes;
-use crate::shard::{Shard, TopicHandle};
 
 const TOPICS_MAX: usize = 100_000;
+/// With the longest names, this many still fit one request to etcd.
+const TOPICS_PER_COMMIT: usize = 250;
+
+/// Where a new topic should go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Anywhere,
+    /// A lookup has sent its first client here.
+    ThisNode,
+}
 
 pub fn check_partitioned_name(name: &TopicName) -> Result<()> {
     match name.partition_index() {
@@ -31,13 +44,13 @@ pub struct Topics {
     pub(super) metadata: Arc<Metadata>,
     pub(super) directory: Arc<Directory>,
     pub(super) policies: Arc<PolicyLevels>,
-    pub(super) deletions: Arc<Deletions>,
-    pub(super) shard: Arc<Shard>,
+    pub(super) router: Arc<Router>,
+    pub(super) settings: Arc<Settings>,
 }
 
 impl Topics {
     fn restrictions(&self) -> &Restrictions {
-        &self.shard.services().settings.restrictions
+        &self.settings.restrictions
     }
 
     /// For the name of a partition of a partitioned topic that exists: whether that has so many.
@@ -46,33 +59,34 @@ impl Topics {
     }
 
     /// The topic that a client names, created if its namespace's policy allows.
-    pub async fn for_client(&self, name: &TopicName, may_create: bool) -> Result<Arc<TopicHandle>> {
+    pub async fn for_client(&self, name: &TopicName, may_create: bool, place: Place) -> Result<Arc<PlacedTopic>> {
         self.restrictions().check_domain(name.persistent)?;
         let is_allowed = || may_create && self.policies.applied(name).topic_creation.unwrap_or_default().allowed;
         match self.directory.find(name) {
-            Err(_) if self.is_within_parent(name) == Some(true) || is_allowed() => self.ensure(name).await,
+            Err(_) if self.is_within_parent(name) == Some(true) || is_allowed() => self.ensure(name, place).await,
             found => found,
         }
     }
 
     /// The topic, created whatever the policy says.
-    async fn ensure(&self, name: &TopicName) -> Result<Arc<TopicHandle>> {
-        let edit = self.metadata.edit().await?;
+    async fn ensure(&self, name: &TopicName, place: Place) -> Result<Arc<PlacedTopic>> {
+        let mut edit = self.metadata.edit().await?;
         match self.directory.find(name) {
             Err(_) if self.metadata.partitioned(name).is_none() => {
                 self.check_partition_number(name)?;
-                self.add(&edit, name, Properties::new())
+                self.add(&mut edit, std::slice::from_ref(name), Properties::new(), place).await?;
+                self.directory.find(name)
             }
             found => found,
         }
     }
 
     /// Where dead letters for this name go: to the topic, or to its first partition. It is created if need be.
-    pub(super) async fn for_dead_letters(&self, name: TopicName) -> Result<Arc<TopicHandle>> {
+    pub(super) async fn for_dead_letters(&self, name: TopicName) -> Result<Arc<PlacedTopic>> {
         let name = if self.metadata.partitioned(&name).is_some() { name.partition(0) } else { name };
         match self.directory.get(&name) {
             Some(topic) => Ok(topic),
-            None => self.ensure(&name).await,
+            None => self.ensure(&name, Place::Anywhere).await,
         }
     }
 
@@ -109,6 +123,12 @@ impl Topics {
         if self.directory.get(name).is_some() || self.metadata.partitioned(name).is_some() {
             return Err(Refusal::conflict(format!("This topic already exists: {name}")));
         }
+        // The name may belong to a topic that the restored metadata lacks, and whose shard has not said so yet.
+        if self.metadata.is_outdated() {
+            return Err(Refusal::try_again(
+                "etcd has been restored, and no topic is created until `ebbline cluster resume`",
+            ));
+        }
         self.restrictions().check_domain(name.persistent)?;
         self.check_room_for(&name.namespace, more)
     }
@@ -138,18 +158,46 @@ impl Topics {
         }
     }
 
-    fn add(&self, _: &Edit, name: &TopicName, properties: Properties) -> Result<Arc<TopicHandle>> {
-        self.check_free(name, 1)?;
+    fn candidates(&self) -> Vec<Candidate> {
+        let roster = self.router.cluster.as_ref().map(|cluster| cluster.roster());
+        let node_of = |shard| Some(roster.as_ref()?.planned(shard)?.to_owned());
+        let candidate = |shard| Candidate { shard, node: node_of(shard), topics: self.directory.count_on(shard) };
+        self.router.shard_ids().map(candidate).collect()
+    }
+
+    /// The shard to whose node the topic's clients are sent.
+    pub fn shard_of(&self, name: &TopicName) -> ShardId {
+        self.directory.get(name).map_or_else(|| shard_for_lookup(&self.candidates(), name), |topic| topic.address.shard)
+    }
+
+    /// Creates one topic, or some partitions of one.
+    async fn add(&self, edit: &mut Edit<'_>, names: &[TopicName], properties: Properties, place: Place) -> Result<()> {
+        let Some(first) = names.first() else { return Ok(()) };
+        names.iter().try_for_each(|name| self.check_free(name, names.len() as u32))?;
         check_properties(&properties)?;
-        let topic = self.shard.create_topic(name.clone(), properties, self.policies.of_topic(name, false));
-        self.directory.insert(topic.clone());
-        Ok(topic)
+        let (mut candidates, is_here) =
+            (self.candidates(), |it: &Candidate| self.router.shards.get(it.shard).is_some());
+        if place == Place::ThisNode && candidates.iter().any(is_here) {
+            candidates.retain(is_here);
+        }
+        let siblings = self.directory.family(&first.parent());
+        let mut placer = Placer::new(candidates, siblings.iter().map(|topic| topic.address.shard));
+        for some in names.chunks(TOPICS_PER_COMMIT) {
+            let mut changes = Changes::default();
+            for (index, name) in (0..).zip(some) {
+                let (id, shard) = (edit.new_topic_id(index), placer.next());
+                changes = changes
+                    .put(name, &PlacementRecord { id, shard, properties: properties.clone(), origins: Vec::new() });
+            }
+            edit.commit(changes).await?;
+        }
+        Ok(())
     }
 
     pub async fn create(&self, name: &TopicName, properties: Properties) -> Result<()> {
-        let edit = self.metadata.edit().await?;
+        let mut edit = self.metadata.edit().await?;
         self.check_partition_number(name)?;
-        self.add(&edit, name, properties).map(drop)
+        self.add(&mut edit, std::slice::from_ref(name), properties, Place::Anywhere).await
     }
 
     fn partitions_max(&self) -> u32 {
@@ -167,33 +215,28 @@ impl Topics {
         self.check_free(name, record.partitions)?;
         check_properties(&record.properties)?;
         edit.put(name, &record).await?;
-        self.add_partitions(&edit, name, 0..record.partitions).await.map(drop)
+        self.add_partitions(&mut edit, name, 0..record.partitions).await.map(drop)
     }
 
     /// The partitions with these numbers, created where they are missing.
     async fn add_partitions(
         &self,
-        edit: &Edit<'_>,
+        edit: &mut Edit<'_>,
         name: &TopicName,
         indexes: Range<u32>,
-    ) -> Result<Vec<Arc<TopicHandle>>> {
-        let mut partitions = Vec::new();
-        for name in indexes.map(|index| name.partition(index)) {
-            coop::consume_budget().await;
-            partitions.push(match self.directory.get(&name) {
-                Some(partition) => partition,
-                None => self.add(edit, &name, Properties::new())?,
-            });
-        }
-        Ok(partitions)
+    ) -> Result<Vec<Arc<PlacedTopic>>> {
+        let names = indexes.map(|index| name.partition(index));
+        let missing: Vec<_> = names.clone().filter(|name| self.directory.get(name).is_none()).collect();
+        self.add(edit, &missing, Properties::new(), Place::Anywhere).await?;
+        Ok(names.filter_map(|name| self.directory.get(&name)).collect())
     }
 
     /// Creates again the partitions that were deleted one by one.
     pub async fn create_missed_partitions(&self, name: &TopicName) -> Result<()> {
         check_partitioned_name(name)?;
-        let edit = self.metadata.edit().await?;
+        let mut edit = self.metadata.edit().await?;
         let record = self.metadata.partitioned(name).ok_or_else(|| no_topic(name))?;
-        self.add_partitions(&edit, name, 0..record.partitions).await.map(drop)
+        self.add_partitions(&mut edit, name, 0..record.partitions).await.map(drop)
     }
 
     /// New partitions get the subscriptions of the first, so that nothing sent to them is missed.
@@ -211,16 +254,27 @@ impl Topics {
         }
         self.check_room_for(&name.namespace, partitions - count)?;
         let subscriptions = match self.directory.get(&name.partition(0)) {
-            Some(first) => first.inspect(|topic| topic.durable_subscriptions()).await,
+            Some(first) => self.router.ask(&first, DurableSubscriptions {}).await?,
             None => Vec::new(),
         };
-        for partition in self.add_partitions(&edit, name, count..partitions).await? {
-            for (name, record) in &subscriptions {
-                let (properties, kind) = (record.properties.clone(), record.kind);
-                // A consumer may have been quicker.
-                _ = partition
-                    .apply(|topic, cx| topic.create_subscription(cx, name, Position::MIN, properties, kind))
-                    .await;
+        let added = self.add_partitions(&mut edit, name, count..partitions).await?;
+        for (name, record) in subscriptions {
+            let create = Change::CreateSubscription {
+                name,
+                start: Position::MIN,
+                properties: record.properties,
+                kind: record.kind,
+            };
+            // Any other refusal means that a consumer has been quicker, or that the partition takes no more.
+            if let Some(unsure) = self
+                .router
+                .ask_each(&added, create)
+                .await
+                .into_iter()
+                .filter_map(Result::err)
+                .find(|it| it.status >= 500)
+            {
+                return Err(unsure);
             }
         }
         // Last, so that no client learns of a partition that a crash could leave without them.
@@ -230,7 +284,7 @@ impl Topics {
     pub async fn properties(&self, name: &TopicName) -> Result<Properties> {
         match self.metadata.partitioned(name) {
             Some(record) => Ok(record.properties),
-            None => Ok(self.directory.find(name)?.inspect(|topic| topic.record().properties.clone()).await),
+            None => self.router.ask(&*self.directory.find(name)?, TopicProperties {}).await,
         }
     }
 
@@ -240,10 +294,9 @@ impl Topics {
         change(&mut properties);
         check_properties(&properties)?;
         match self.metadata.partitioned(name) {
-            Some(record) => edit.put(name, &PartitionedRecord { properties, ..record }).await?,
-            None => self.directory.find(name)?.apply(|topic, _| topic.set_properties(properties)).await,
+            Some(record) => edit.put(name, &PartitionedRecord { properties, ..record }).await,
+            None => self.router.ask(&*self.directory.find(name)?, Change::SetProperties(properties)).await.map(drop),
         }
-        Ok(())
     }
 
     pub async fn delete(&self, name: &TopicName, force: bool) -> Result<()> {
@@ -253,9 +306,9 @@ impl Topics {
         }
         let topics = [self.directory.find(name)?];
         if !force {
-            check_unused(&topics).await?;
+            check_unused(&self.router, &topics).await?;
         }
-        self.deletions.delete(&mut edit, &topics, Changes::default()).await
+        deletion::delete(&self.router, &mut edit, &topics, Changes::default()).await
     }
 
     pub async fn delete_partitioned(&self, name: &TopicName, force: bool) -> Result<()> {
@@ -268,11 +321,11 @@ impl Topics {
         // With any that a crash left beyond the count while the topic was growing.
         let partitions = self.directory.family(name);
         if !force {
-            check_unused(&partitions).await?;
+            check_unused(&self.router, &partitions).await?;
         }
         let changes = Changes::default().remove::<PartitionedRecord>(name);
         let changes = without_attachments(self.metadata.records(), changes, &Scope::Topic(name.clone()));
-        self.deletions.delete(&mut edit, &partitions, changes).await
+        deletion::delete(&self.router, &mut edit, &partitions, changes).await
     }
 }
 
@@ -280,9 +333,8 @@ fn not_partitioned(name: &TopicName) -> Refusal {
     Refusal::conflict(format!("{name} is not partitioned"))
 }
 
-async fn check_unused(topics: &[Arc<TopicHandle>]) -> Result<()> {
-    for topic in topics {
-        let clients = topic.inspect(|topic| topic.client_count()).await;
+async fn check_unused(router: &Router, topics: &[Arc<PlacedTopic>]) -> Result<()> {
+    for (topic, clients) in router.gather(topics, CountClients {}).await? {
         if clients > 0 {
             return Err(Refusal::in_use(format!("{} has {clients} connected producers or consumers", topic.name)));
         }

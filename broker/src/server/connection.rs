@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::consuming::Consumers;
 use super::credentials::Renewal;
-use super::discovery;
+use super::discovery::{self, Lookups};
 use super::ending::Ending;
 use super::handshake::{CONNECT_BYTES_MAX, greet};
 use super::input::{Input, STALL_TIME};
@@ -44,13 +44,14 @@ struct Connection {
     producers: Producers,
     consumers: Consumers,
     watchers: Watchers,
+    lookups: Lookups,
     staging: Staging,
     /// Replies that tell of the metadata. They wait until what they tell is durable.
     metadata_replies: Vec<Bytes>,
 }
 
 fn log_ending(visitor: &Visitor, ending: &Ending) {
-    if !matches!(ending, Ending::Closed) {
+    if !matches!(ending, Ending::Closed | Ending::ShardClosed) {
         tracing::warn!(client = %visitor.address, "closing the connection: {ending}");
     }
 }
@@ -62,7 +63,7 @@ pub async fn serve_connection(
     reader: impl AsyncRead + Unpin,
     mut writer: impl AsyncWrite + Unpin + Send + 'static,
 ) {
-    let mut input = Input::new(reader, &node.services.memory, CONNECT_BYTES_MAX);
+    let mut input = Input::new(reader, &node.commons.memory, CONNECT_BYTES_MAX);
     let (session, renewal) = match greet(node, site, &visitor, &mut input, &mut writer).await {
         Ok(greeted) => greeted,
         Err(ending) => return log_ending(&visitor, &ending),
@@ -70,8 +71,9 @@ pub async fn serve_connection(
     let peer = session.peer.clone();
     let mut writing = tokio::spawn(async move { peer.outbox.write_to(writer).await });
 
-    let (producers, consumers, watchers, staging, metadata_replies) = Default::default();
-    let mut connection = Connection { session, renewal, producers, consumers, watchers, staging, metadata_replies };
+    let (producers, consumers, watchers, lookups, staging, metadata_replies) = Default::default();
+    let mut connection =
+        Connection { session, renewal, producers, consumers, watchers, lookups, staging, metadata_replies };
     let Err(ending) = connection.read(&mut input).await;
     log_ending(&visitor, &ending);
     drop(input);
@@ -104,9 +106,7 @@ impl Connection {
                 // Its socket is always ready, so it would keep the thread to itself.
                 tokio::task::yield_now().await;
             }
-            if self.staging.take_has_sends() {
-                self.session.node.store().room().await.map_err(|_| Ending::Closed)?;
-            }
+            self.staging.until_room().await;
             input.release_frames();
             if peer.outbox.exceeds(unsent_max) {
                 let patience = if input.has_large_frame() { STALL_TIME } else { 2 * KEEP_ALIVE };
@@ -115,6 +115,7 @@ impl Connection {
             }
             tokio::select! {
                 biased;
+                () = peer.until_hung_up() => return Err(Ending::ShardClosed),
                 filled = input.fill() => silent_ticks = filled.map(|()| 0)?,
                 Some(()) = OptionFuture::from(self.next_deadline().map(sleep_until)) => {}
                 () = &mut tick => {
@@ -161,7 +162,7 @@ impl Connection {
         match frame.number {
             commands::Ping::NUMBER => outbox.send(&commands::Pong {}),
             commands::Pong::NUMBER => session.peer.note_pong(),
-            commands::Lookup::NUMBER => outbox.send(&discovery::lookup(session, &frame.command()?)),
+            commands::Lookup::NUMBER => self.lookups.answer(session, frame.command()?).await,
             commands::Partitions::NUMBER => {
                 let reply = discovery::partitions(session, &frame.command()?).await;
                 self.reply_from_metadata(&reply).await?;
@@ -264,11 +265,14 @@ impl Connection {
 
     async fn close(mut self, ending: Ending) {
         // When the broker ends a connection for a reason of its own, no message is to blame.
-        let mut departure = Departure::Dropped;
-        if let Ending::Refused(refusal) = ending {
-            self.session.report(NO_REQUEST, Err(refusal));
-            departure = Departure::Closed;
-        }
+        let departure = match ending {
+            Ending::Refused(refusal) => {
+                self.session.report(NO_REQUEST, Err(refusal));
+                Departure::Closed
+            }
+            Ending::ShardClosed => Departure::Closed,
+            _ => Departure::Dropped,
+        };
         self.staging.flush().await;
         self.producers.remove_all().await;
         self.consumers.remove_all(departure).await;

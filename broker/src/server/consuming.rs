@@ -12,6 +12,7 @@ use crate::model::ids::{MessageRef, id_before, position_after, position_from};
 use crate::model::records::Action;
 use crate::model::refusal::{Refusal, Result};
 use crate::model::time::Wall;
+use crate::node::Place;
 use crate::shard::operations::{self, Start};
 use crate::shard::{Driver, Link, TopicHandle};
 use crate::topic::{Acknowledgement, Context, Departure, Topic};
@@ -95,10 +96,12 @@ impl Consumers {
         check_room(&mut self.by_number, |consumer| consumer.link.is_closed(), "consumers")?;
         subscribing::check_sizes(&command)?;
         let name = session.permitted_topic(&command.topic, &[Action::Consume])?;
-        let topic = node.topics.for_client(&name, command.force_topic_creation.unwrap_or(true)).await?;
+        let placed =
+            node.topics.for_client(&name, command.force_topic_creation.unwrap_or(true), Place::ThisNode).await?;
+        let topic = node.router.topic_here(&placed).await?;
         node.schemas.admit_consumer(&topic, command.schema.as_ref()).await?;
 
-        let link = session.new_link(command.consumer_id);
+        let link = session.new_link(&topic, command.consumer_id);
         let request = subscribing::request_for(&link, &topic, command).await?;
         let attach = |driver: &mut Driver| -> Result<()> {
             // Again within the turn: a revocation closes only those who are attached.

@@ -21,7 +21,7 @@ impl Renewal {
     /// How many milliseconds are left until [`Renewal::check_expiry`] has something to do.
     pub fn time_to_expiry(self, session: &Session) -> Option<u64> {
         let deadline = session.identity.expires?.saturating_add(if self == Renewal::Asked { RENEWAL_MS } else { 0 });
-        Some(deadline.saturating_sub(session.node.services.clock.now().wall.0))
+        Some(deadline.saturating_sub(session.node.commons.clock.now().wall.0))
     }
 
     pub fn check_expiry(&mut self, session: &Session) -> Result<(), Ending> {
@@ -36,7 +36,7 @@ impl Renewal {
     }
 
     pub fn renew(&mut self, session: &mut Session, command: &commands::AuthResponse) -> Result<(), Ending> {
-        let wall = session.node.services.clock.now().wall;
+        let wall = session.node.commons.clock.now().wall;
         let identity =
             session.site.authenticator.identify(Some(&command.response.data), None, wall.0).map_err(Ending::Refused)?;
         if identity.role != session.identity.role {

@@ -1,5 +1,7 @@
 //! What clients ask before they produce or consume: partitions, lookups, topic lists and schemas.
 
+use tokio::task::JoinSet;
+
 use super::session::{Session, error_fields};
 use crate::model::name::{Namespace, TopicName};
 use crate::model::records::Action;
@@ -7,6 +9,8 @@ use crate::model::refusal::{Refusal, Result};
 use crate::node::{ANY_ACTION, ListHash, version_bytes};
 use crate::wire::commands;
 
+/// With this many waiting on one connection, it reads no further request.
+const LOOKUPS_MAX: usize = 10_000;
 const LOOKUP_CONNECT: i32 = 1;
 const LOOKUP_FAILED: i32 = 2;
 /// Any other mode of listing topics asks for all.
@@ -28,15 +32,34 @@ pub async fn partitions(session: &Session, command: &commands::Partitions) -> co
     }
 }
 
-/// Without an advertised address, clients are told to stay with the one that they have. That
+/// In a cluster, the lookup of a topic whose shard is moving waits for it. The connection goes on meanwhile.
+#[derive(Default)]
+pub struct Lookups(JoinSet<()>);
+
+impl Lookups {
+    pub async fn answer(&mut self, session: &Session, command: commands::Lookup) {
+        if session.node.cluster.is_none() {
+            return session.peer.outbox.send(&lookup(session, &command).await);
+        }
+        while self.0.try_join_next().is_some() {}
+        if self.0.len() == LOOKUPS_MAX {
+            self.0.join_next().await;
+        }
+        let session = session.clone();
+        self.0.spawn(async move { session.peer.outbox.send(&lookup(&session, &command).await) });
+    }
+}
+
+/// A single broker without an advertised address tells clients to stay with the one that they have. That
 /// works through any port mapping.
-pub fn lookup(session: &Session, command: &commands::Lookup) -> commands::LookupResponse {
+async fn lookup(session: &Session, command: &commands::Lookup) -> commands::LookupResponse {
     let reached = session.local_address.rsplit_once(':').map_or("localhost", |(host, _)| host);
     let (site, name) = (&session.site, command.listener.as_deref().filter(|name| !name.is_empty()));
-    let found = session.permitted_topic(&command.topic, ANY_ACTION).and_then(|topic| {
-        session.node.metadata.namespace(&topic.namespace)?;
-        site.listener(name, site.host.as_deref().unwrap_or(reached))
-    });
+    let find = async {
+        let owner = session.node.look_up(&session.permitted_topic(&command.topic, ANY_ACTION)?).await?;
+        owner.unwrap_or_else(|| site.addresses(reached)).listener(name).cloned()
+    };
+    let found = find.await;
     let ((error, message), listener) = (error_fields(&found), found.clone().unwrap_or_default());
     commands::LookupResponse {
         url: listener.url,
@@ -44,7 +67,7 @@ pub fn lookup(session: &Session, command: &commands::Lookup) -> commands::Lookup
         response: if found.is_ok() { LOOKUP_CONNECT } else { LOOKUP_FAILED },
         request_id: command.request_id,
         authoritative: true,
-        through_service_url: site.host.is_none() && name.is_none(),
+        through_service_url: session.node.cluster.is_none() && site.host.is_none() && name.is_none(),
         error,
         message,
     }

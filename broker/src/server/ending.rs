@@ -13,6 +13,8 @@ pub enum Ending {
     Stalled,
     #[error(transparent)]
     Refused(Refusal),
+    #[error("a shard of its topics has been closed")]
+    ShardClosed,
     #[error("closed")]
     Closed,
 }

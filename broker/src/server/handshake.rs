@@ -40,8 +40,10 @@ pub async fn greet(
     writer: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(Session, Renewal), Ending> {
     let connect = timeout(HANDSHAKE_TIME, read_connect(input)).await.map_err(|_| Ending::Closed)??;
+    // Until then, its permissions and policies may be those of an outdated etcd.
+    timeout(HANDSHAKE_TIME, node.metadata.until_checked()).await.map_err(|_| Ending::Closed)?;
     let token = connect.auth_data.as_deref().filter(|_| connect.auth_method() == "token");
-    let (authenticator, wall) = (&site.authenticator, node.services.clock.now().wall);
+    let (authenticator, wall) = (&site.authenticator, node.commons.clock.now().wall);
     let identified = authenticator
         .check_not_proxied(!connect.original_principal().is_empty())
         .and_then(|()| authenticator.identify(token, visitor.certified.as_deref(), wall.0));
@@ -60,7 +62,7 @@ pub async fn greet(
     let message_bytes_max = node.settings().message_bytes_max;
     input.set_message_bytes_max(message_bytes_max);
     let version = connect.client_version.chars().take(CLIENT_VERSION_CHARS_MAX).collect();
-    let peer = Arc::new(Peer::new(Client::new(visitor.address.clone(), version), &node.services.memory));
+    let peer = Arc::new(Peer::new(Client::new(visitor.address.clone(), version), &node.commons.memory));
     peer.outbox.send(&commands::Connected {
         server_version: concat!("Ebbline ", env!("CARGO_PKG_VERSION")).into(),
         protocol_version: connect.protocol_version().min(PROTOCOL_VERSION),

@@ -26,7 +26,7 @@ use crate::node::site::{Site, Visitor};
 use crate::shard::error;
 use crate::wire::{commands, frame};
 
-/// Descriptors that connections leave to the store and the runtime.
+/// Descriptors that connections leave to each store, and so to the runtime too.
 const OTHER_DESCRIPTORS: u64 = 160;
 const CLIENTS_MAX: u64 = 10_000;
 const HTTP_MAX: u64 = 1000;
@@ -44,12 +44,16 @@ pub struct Limits {
     http: usize,
 }
 
+pub fn raise_the_limit_on_open_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
 impl Limits {
-    /// Raises the limit on open files as far as allowed, and shares it out.
-    pub fn for_this_process(restrictions: &Restrictions) -> Limits {
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        let spare = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(OTHER_DESCRIPTORS);
+    /// Shares out the limit on open files.
+    pub fn for_this_process(restrictions: &Restrictions, stores: usize) -> Limits {
+        let spare =
+            getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(stores as u64 * OTHER_DESCRIPTORS);
         let http = (spare / 8).clamp(8, HTTP_MAX);
         let clients = spare.saturating_sub(http).clamp(8, CLIENTS_MAX);
         Limits {

@@ -15,6 +15,7 @@ use crate::model::name::{NAME_BYTES_MAX, check_properties};
 use crate::model::records::{Action, Origin, Properties};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::settings::Settings;
+use crate::node::Place;
 use crate::shard::{Driver, Link, TopicHandle, describe};
 use crate::topic::{AccessMode, ProducerRequest};
 use crate::wire::commands;
@@ -119,14 +120,15 @@ impl Producers {
         if node.settings().restrictions.encryption_required && !command.encrypted() {
             return Err(encryption_required());
         }
-        let topic = node.topics.for_client(&name, true).await?;
+        let placed = node.topics.for_client(&name, true, Place::ThisNode).await?;
+        let topic = node.router.topic_here(&placed).await?;
         let schema_version = node.schemas.admit_producer(&name, command.schema.as_ref()).await?;
-        let origin = node.origins.of_default_topic(&name).await;
+        let origin = node.origins.of_default_topic(&name).await?;
         if let Some(origin) = &origin {
-            node.origins.add(&topic, origin).await?;
+            node.origins.add(&placed, origin).await?;
         }
 
-        let link = session.new_link(command.producer_id);
+        let link = session.new_link(&topic, command.producer_id);
         let request = request_for(&link, command, schema_version, origin)?;
         let is_replicator = request.name.starts_with(REPLICATOR_PREFIX);
         let attach = |driver: &mut Driver| {

@@ -10,7 +10,7 @@ use crate::model::refusal::{Refusal, Result};
 use crate::node::Node;
 use crate::node::auth::Identity;
 use crate::node::site::Site;
-use crate::shard::{Link, Peer, error};
+use crate::shard::{Link, Peer, TopicHandle, error};
 use crate::wire::commands;
 
 /// The most producers, and the most consumers, on one connection.
@@ -41,8 +41,8 @@ impl Session {
         Ok(name)
     }
 
-    pub fn new_link(&self, number: u64) -> Arc<Link> {
-        Link::new(&self.peer, number, LinkId(self.node.services.new_id()))
+    pub fn new_link(&self, topic: &TopicHandle, number: u64) -> Arc<Link> {
+        Link::new(&self.peer, number, LinkId(topic.services.new_id()))
     }
 
     pub fn succeed(&self, request_id: u64) {

@@ -12,7 +12,7 @@ use super::session::error_fields;
 use crate::model::ids::{LinkId, TopicId};
 use crate::model::message::Publish;
 use crate::model::refusal::Result;
-use crate::shard::{Driver, Link, TopicHandle, Unflushed};
+use crate::shard::{Driver, Link, Services, TopicHandle, Unflushed};
 use crate::topic::Acknowledgement;
 use crate::wire::commands;
 
@@ -43,7 +43,14 @@ pub struct Staging {
     /// How many sends a topic had in the last flush, on average.
     usual_sends: usize,
     sends: usize,
-    has_sends: bool,
+    /// The shards that have had sends since room was last waited for.
+    sent_to: Vec<Arc<Services>>,
+}
+
+fn note_shard(shards: &mut Vec<Arc<Services>>, topic: &TopicHandle) {
+    if !shards.iter().any(|shard| Arc::ptr_eq(shard, &topic.services)) {
+        shards.push(topic.services.clone());
+    }
 }
 
 impl Staging {
@@ -63,7 +70,7 @@ impl Staging {
     }
 
     pub fn add_send(&mut self, topic: &Arc<TopicHandle>, link: &Arc<Link>, send: Publish) {
-        self.has_sends = true;
+        note_shard(&mut self.sent_to, topic);
         self.sends += 1;
         let usual_sends = self.usual_sends;
         let events = self.events_of(topic);
@@ -89,18 +96,24 @@ impl Staging {
     pub async fn flush(&mut self) {
         self.places.clear();
         self.usual_sends = (std::mem::take(&mut self.sends) / self.turns.len().max(1)).min(RESERVED_SENDS_MAX);
-        let services = self.turns.get(1).map(|(topic, _)| topic.services.clone());
+        let mut shards = Vec::new();
+        if self.turns.len() > 1 {
+            self.turns.iter().for_each(|(topic, _)| note_shard(&mut shards, topic));
+        }
         // So that the sends to several topics share a write, and what those topics deliver shares one too.
         let (_gathering, mut unflushed) =
-            (services.as_ref().map(|services| services.store.gather()), Unflushed::default());
+            (Vec::from_iter(shards.iter().map(|shard| shard.store.gather())), Unflushed::default());
         for (topic, events) in self.turns.drain(..) {
             topic.with_unflushed(&mut unflushed, |driver| run(driver, events)).await;
         }
     }
 
-    /// Whether there has been a send since this was last asked.
-    pub fn take_has_sends(&mut self) -> bool {
-        std::mem::take(&mut self.has_sends)
+    /// Waits until the stores that have had sends can take more.
+    pub async fn until_room(&mut self) {
+        for shard in self.sent_to.drain(..) {
+            // A store that has stopped confirms nothing more, and its clients are sent away.
+            _ = shard.store.room().await;
+        }
     }
 }
 

@@ -52,7 +52,7 @@ pub async fn request_for(link: &Link, topic: &TopicHandle, command: commands::Su
     let kind =
         SubscriptionType::from_wire(command.kind).ok_or_else(|| Refusal::invalid("unknown subscription type"))?;
     if command.replicate_state() {
-        return Err(Refusal::unsupported("replicated subscriptions are not supported: Ebbline is a single broker"));
+        return Err(Refusal::unsupported("replicated subscriptions are not supported: Ebbline has no geo-replication"));
     }
     let (is_durable, key_shared) =
         (command.durable.unwrap_or(true) && topic.name.persistent, command.key_shared.as_ref());

@@ -52,6 +52,12 @@ pub fn own_entry(entry: &Entry) -> NewEntry {
     NewEntry { bytes: entry.encode(), description: description(&entry.metadata, own_ttl_ms) }
 }
 
+/// One that another shard has made.
+pub fn transferred_entry(bytes: Bytes) -> Result<NewEntry> {
+    let Entry { metadata, .. } = Entry::parse(bytes.clone()).map_err(Refusal::storage)?;
+    Ok(NewEntry { bytes, description: description(&metadata, own_ttl_ms(&metadata).unwrap_or_default()) })
+}
+
 /// A send, with its checked entry or the reason why that cannot be taken.
 pub fn send(
     command: &commands::Send,

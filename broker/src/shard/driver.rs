@@ -13,16 +13,21 @@ use super::links::{Links, encode_reply};
 use super::peer::{Link, Peer, Unflushed};
 use super::pipeline::{Journals, Pipeline};
 use super::services::Services;
+use super::storage::marks::TransferMarks;
 use super::storage::records::{Changes, subscription_key};
+use super::storage::writer::Writer;
 use super::wakeup::{Completion, Wakeup};
-use crate::model::ids::{LinkId, SubscriptionId, TopicId};
+use crate::model::ids::{LinkId, ShardId, SubscriptionId, TopicId};
 use crate::model::message::Publish;
 use crate::model::name::TopicName;
 use crate::model::policy::TopicPolicy;
 use crate::model::records::{SubscriptionRecord, TopicRecord};
 use crate::model::refusal::Result;
 use crate::model::time::Now;
-use crate::topic::{Context, Effect, Host, Inspection, ProducerRequest, Recovered, Reply, SubscribeRequest, Topic};
+use crate::topic::{
+    Context, Effect, Host, Inspection, JournalId, JournalWrite, ProducerRequest, Recovered, Reply, SubscribeRequest,
+    Topic,
+};
 use crate::wire::frame::{self, Command};
 
 /// After this long, or so many steps, a turn ends and the topic's lane goes on with the rest.
@@ -93,6 +98,7 @@ pub struct Driver {
     topic: Topic,
     surroundings: Surroundings,
     pipeline: Pipeline,
+    marks: TransferMarks,
     background: Background,
     alarm: Alarm,
     grace: Share,
@@ -101,7 +107,8 @@ pub struct Driver {
 
 impl Driver {
     pub(super) fn new(services: &Arc<Services>, stored: Stored, policy: TopicPolicy, wakeup: Arc<Wakeup>) -> Driver {
-        let Stored { name, record, recovered, journals } = stored;
+        let Stored { name, record, mut recovered, journals } = stored;
+        let marks = TransferMarks::recover(recovered.journals.remove(&JournalId::TransferMarks));
         let (id, end) = (record.id, recovered.entries.last().map_or(Position::MIN, Position::next));
         let surroundings = Surroundings {
             services: services.clone(),
@@ -120,6 +127,7 @@ impl Driver {
             name,
             id,
             topic,
+            marks,
             surroundings,
         };
         driver.perform_effects();
@@ -274,6 +282,24 @@ impl Driver {
     /// Submits what this topic and `other` have staged as one batch.
     pub(super) fn submit_with(&mut self, other: &mut Driver) {
         self.pipeline.submit_with(&mut other.pipeline);
+    }
+
+    pub(super) fn submit_with_writer(&mut self, other: &mut Writer) {
+        self.pipeline.submit_with_writer(other);
+    }
+
+    pub(super) fn transfer_mark(&self, source: ShardId) -> Option<Position> {
+        self.marks.get(source)
+    }
+
+    /// It becomes durable as one with the appends before it.
+    pub(super) fn set_transfer_mark(&mut self, source: ShardId, mark: Position) {
+        self.pipeline
+            .write_journal(JournalId::TransferMarks, JournalWrite::AtomicSnapshot(self.marks.set(source, mark)));
+    }
+
+    pub(super) fn give_up(&mut self) {
+        self.pipeline.give_up();
     }
 
     /// Returns whether any message has become durable.

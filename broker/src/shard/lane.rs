@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio::task::yield_now;
 use tokio::time::Instant;
 
+use super::driver::Driver;
 use super::handle::TopicHandle;
 use super::peer::Unflushed;
 use super::wakeup::Calls;
@@ -79,7 +80,7 @@ impl Lanes {
             task.abort();
             let topics = std::mem::take(&mut *lane.topics.write());
             for topic in topics.into_values() {
-                topic.with(|_| ()).await;
+                topic.with(Driver::give_up).await;
             }
         }
     }

@@ -6,23 +6,23 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ledger::{Damage, Store};
 
-use super::clock::Clock;
+use super::commons::Commons;
 use super::driver::Stored;
 
-use super::memory::Memory;
 use super::pipeline::Journals;
 use super::services::{Errands, Services};
 use super::storage::catalogue::Catalogue;
 use super::storage::journal::Journal;
-use super::storage::records::subscription_key;
+use super::storage::outboxes::Outboxes;
+use super::storage::records::{ShardRecord, subscription_key};
 use super::storage::writer::Writer;
 use super::storage::{Inventory, LedgerKind};
 use super::topics::Shard;
+use crate::model::ids::{Revision, ShardId};
 use crate::model::name::TopicName;
 use crate::model::policy::TopicPolicy;
 use crate::model::records::{SubscriptionRecord, TopicRecord};
 use crate::model::refusal::Refusal;
-use crate::model::settings::Settings;
 use crate::topic::{JournalId, Recovered};
 
 const TOPICS_READ_AT_ONCE: usize = 64;
@@ -54,7 +54,8 @@ impl Unloaded {
             return Err(OpenError::Catalogue(damage));
         }
         let records = catalogue.records();
-        records.check::<TopicRecord>().and(records.check::<SubscriptionRecord>()).map_err(OpenError::Record)?;
+        let checked = records.check::<TopicRecord>().and(records.check::<SubscriptionRecord>());
+        checked.and(records.check::<ShardRecord>()).map_err(OpenError::Record)?;
         Ok(Unloaded { store, catalogue: Arc::new(catalogue), inventory })
     }
 
@@ -62,14 +63,16 @@ impl Unloaded {
         &self.catalogue
     }
 
-    pub async fn load(
-        mut self,
-        clock: Arc<Clock>,
-        settings: Arc<Settings>,
-        memory: Arc<Memory>,
-        policy_of: impl Fn(&TopicName, &TopicRecord) -> TopicPolicy,
-    ) -> Result<(Arc<Shard>, Errands), OpenError> {
-        let (services, errands) = Services::new(self.store.clone(), self.catalogue.clone(), clock, settings, memory);
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// In a cluster, the newest metadata that it has acted on.
+    pub fn revision(&self) -> Revision {
+        self.catalogue.records().get::<ShardRecord>("").unwrap_or_default().revision
+    }
+
+    pub async fn load(mut self) -> Result<Loaded, OpenError> {
         if !self.catalogue.records().is_empty() {
             self.catalogue.copy_everything();
         }
@@ -78,26 +81,20 @@ impl Unloaded {
             claimed.push(self.claim(TopicName::from_stored(&name).map_err(OpenError::Record)?, record));
         }
         let reads = stream::iter(claimed).map(|stored| read_journals(&self.store, stored));
-        // All before any starts, so that a failure leaves no task behind.
-        let read: Vec<Stored> = reads.buffered(TOPICS_READ_AT_ONCE).try_collect().await?;
-        let shard = Shard::start(services);
-        for stored in read {
-            let policy = policy_of(&stored.name, &stored.record);
-            shard.add_topic(stored, policy, false);
-        }
-        // What is left belongs to topics and subscriptions whose deletion a crash interrupted.
-        let mut writer = Writer::new(&self.store, None);
-        for entries in self.inventory.unclaimed() {
-            writer.release(&entries);
-        }
-        writer.submit();
-        Ok((shard, errands))
+        let topics = reads.buffered(TOPICS_READ_AT_ONCE).try_collect().await?;
+        Ok(Loaded { rest: self, topics })
     }
 
     /// Takes a topic's entries out of the inventory.
     fn claim(&mut self, name: TopicName, record: TopicRecord) -> Stored {
         let subscriptions = self.catalogue.records().list::<SubscriptionRecord>(subscription_key(record.id, ""));
-        let own = [JournalId::DeadLetters, JournalId::Deduplication, JournalId::Reschedules, JournalId::Compaction];
+        let own = [
+            JournalId::DeadLetters,
+            JournalId::Deduplication,
+            JournalId::Reschedules,
+            JournalId::Compaction,
+            JournalId::TransferMarks,
+        ];
         let mut journals = Journals::new();
         for id in subscriptions.iter().map(|(_, record)| JournalId::Cursor(record.id)).chain(own) {
             let owner = LedgerKind::owner_of_journal(record.id, id);
@@ -108,6 +105,37 @@ impl Unloaded {
         }
         let entries = self.inventory.claim(LedgerKind::Messages.owner(record.id));
         Stored { name, record, recovered: Recovered { entries, subscriptions, ..Recovered::default() }, journals }
+    }
+}
+
+/// A shard of which everything has been read. Nothing of it runs yet, so a failure has left no task behind.
+pub struct Loaded {
+    rest: Unloaded,
+    topics: Vec<Stored>,
+}
+
+impl Loaded {
+    pub fn start(
+        self,
+        id: ShardId,
+        commons: &Commons,
+        policy_of: impl Fn(&TopicName, &TopicRecord) -> TopicPolicy,
+    ) -> (Arc<Shard>, Errands) {
+        let Unloaded { store, catalogue, mut inventory } = self.rest;
+        let outboxes = Outboxes::recover(&store, &mut inventory);
+        let (services, errands) = Services::new(id, store.clone(), catalogue, outboxes, commons);
+        let shard = Shard::start(services);
+        for stored in self.topics {
+            let policy = policy_of(&stored.name, &stored.record);
+            shard.add_topic(stored, policy, false);
+        }
+        // What is left belongs to topics and subscriptions whose deletion a crash interrupted.
+        let mut writer = Writer::new(&store, None);
+        for entries in inventory.unclaimed() {
+            writer.release(&entries);
+        }
+        writer.submit();
+        (shard, errands)
     }
 }
 

@@ -20,7 +20,7 @@ use crate::topic::{Affected, Context, Index, SLICE_ENTRIES, Selector, Topic};
 const LATEST_LEDGER: u64 = i64::MAX as u64;
 
 /// Where a subscription is to start.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Start {
     /// At the first entry from this position on.
     At(Position),
@@ -86,7 +86,8 @@ pub fn check_id_was_given_out(services: &Services, position: Position) -> Result
 async fn check_id(topic: &TopicHandle, position: Position) -> Result<()> {
     check_id_was_given_out(&topic.services, position)?;
     let owner = topic.services.store.ledger_owner(position.ledger);
-    let is_anothers = owner.is_some_and(|owner| owner != LedgerKind::Messages.owner(topic.id));
+    let is_elsewhere = position.ledger < LATEST_LEDGER && topic.services.store.is_another_shards(position.ledger);
+    let is_anothers = is_elsewhere || owner.is_some_and(|owner| owner != LedgerKind::Messages.owner(topic.id));
     // From before the first entry there is nothing to skip.
     if is_anothers && topic.inspect(|topic| topic.stored().first().is_some_and(|first| first < position)).await {
         return Err(Refusal::precondition(format!("ledger {} does not belong to {}", position.ledger, topic.name)));

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::memory::Memory;
 use crate::model::client::Client;
@@ -16,11 +17,26 @@ pub struct Peer {
     pub outbox: Outbox,
     pub client: Arc<Client>,
     waiting_for_pong: Mutex<Vec<Waker>>,
+    hung_up: Notify,
 }
 
 impl Peer {
     pub fn new(client: Client, memory: &Arc<Memory>) -> Peer {
-        Peer { outbox: Outbox::within(memory.clone()), client: Arc::new(client), waiting_for_pong: Mutex::default() }
+        Peer {
+            outbox: Outbox::within(memory.clone()),
+            client: Arc::new(client),
+            waiting_for_pong: Mutex::default(),
+            hung_up: Notify::new(),
+        }
+    }
+
+    /// Has its connection end, since it waits for an answer that can never come.
+    pub(super) fn hang_up(&self) {
+        self.hung_up.notify_one();
+    }
+
+    pub async fn until_hung_up(&self) {
+        self.hung_up.notified().await;
     }
 
     /// Asks whether the client is still there, and wakes `waker` at its answer.

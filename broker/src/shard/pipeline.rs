@@ -50,6 +50,8 @@ pub struct Pipeline {
     superseded: PositionSet,
     staged: Vec<AfterDurable>,
     submitted: VecDeque<Submitted>,
+    /// Its shard has stopped, so what is not durable by now is never confirmed.
+    is_given_up: bool,
 }
 
 impl Pipeline {
@@ -61,6 +63,7 @@ impl Pipeline {
             superseded: PositionSet::default(),
             staged: Vec::new(),
             submitted: VecDeque::new(),
+            is_given_up: false,
             topic,
             end,
             journals,
@@ -178,6 +181,28 @@ impl Pipeline {
         self.submit();
     }
 
+    /// The same with what `other` has staged for no topic.
+    pub fn submit_with_writer(&mut self, other: &mut Writer) {
+        other.absorb(&mut self.writer);
+        self.writer.depend_on(other.submit());
+        self.submit();
+    }
+
+    pub fn give_up(&mut self) {
+        self.is_given_up = true;
+    }
+
+    /// Their clients connect again, to whoever has the shard now, and repeat what had no answer.
+    fn hang_up_on_those_who_wait(&mut self) {
+        for waiting in self.submitted.drain(..).flat_map(|submitted| submitted.waiting) {
+            match waiting {
+                AfterDurable::Reply(peer, _) => peer.hang_up(),
+                AfterDurable::Stored { receipt: Some((link, _)), .. } => link.peer.hang_up(),
+                AfterDurable::Stored { receipt: None, .. } => {}
+            }
+        }
+    }
+
     /// Sends what has waited long enough, and returns the messages that have become durable.
     pub fn confirm(&mut self, unflushed: &mut Unflushed) -> Option<Arrived> {
         let mut arrived = None::<Arrived>;
@@ -197,6 +222,9 @@ impl Pipeline {
                     }
                 }
             }
+        }
+        if self.is_given_up {
+            self.hang_up_on_those_who_wait();
         }
         arrived
     }

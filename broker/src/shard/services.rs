@@ -2,7 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use bytes::Bytes;
 use cursor::Position;
@@ -14,36 +15,40 @@ use super::blocking::off_the_workers;
 use super::budget::Budget;
 
 use super::clock::Clock;
+use super::commons::Commons;
 use super::histogram::Histogram;
 use super::memory::{Memory, Reservation};
 use super::storage::catalogue::Catalogue;
+use super::storage::outboxes::Outboxes;
 use super::storage::{StoreIndex, in_store, position_of, rows_at};
-use crate::model::ids::TopicId;
+use crate::model::ids::{ShardId, TopicId};
+use crate::model::refusal::Refusal;
 use crate::model::settings::Settings;
 use crate::topic::{Errand, Index};
 use crate::wire::outbox::EntrySource;
 
-/// The most disk that released messages keep, in all topics together.
+/// The most disk that released messages keep, in all topics of a shard together.
 const GRACE_BYTES: u64 = 256 << 20;
 
 /// Unbounded, but a subscription has at most one errand of each kind under way.
 pub type Errands = mpsc::UnboundedReceiver<(TopicId, Errand)>;
 
 pub struct Services {
+    pub shard: ShardId,
     pub store: Store,
     pub index: StoreIndex,
     pub catalogue: Arc<Catalogue>,
+    pub outboxes: Outboxes,
     pub clock: Arc<Clock>,
     pub settings: Arc<Settings>,
     pub memory: Arc<Memory>,
-    /// From a topic's submitting a batch to its acting on that batch being durable.
-    pub commit_latency: Histogram,
-    /// From a delayed message's time to its delivery.
-    pub lateness: Histogram,
+    pub(super) commit_latency: Arc<Histogram>,
+    pub(super) lateness: Arc<Histogram>,
     pub(super) grace: Arc<Budget>,
 
     errands: mpsc::UnboundedSender<(TopicId, Errand)>,
     next_id: AtomicU64,
+    is_closing: AtomicBool,
 }
 
 /// A payload that counts against the memory limit for as long as any part of it is kept.
@@ -60,33 +65,64 @@ impl AsRef<[u8]> for Counted {
 
 impl Services {
     pub(super) fn new(
+        shard: ShardId,
         store: Store,
         catalogue: Arc<Catalogue>,
-        clock: Arc<Clock>,
-        settings: Arc<Settings>,
-        memory: Arc<Memory>,
+        outboxes: Outboxes,
+        commons: &Commons,
     ) -> (Arc<Services>, Errands) {
+        let Commons { clock, settings, memory, commit_latency, lateness } = commons.clone();
         let (errands, receiver) = mpsc::unbounded_channel();
         let services = Services {
             next_id: AtomicU64::new(store.epoch() << 36),
             index: StoreIndex(store.clone()),
-            commit_latency: Histogram::default(),
-            lateness: Histogram::default(),
+            is_closing: AtomicBool::new(false),
             grace: Budget::new(GRACE_BYTES),
 
+            shard,
             store,
             catalogue,
+            outboxes,
             clock,
             settings,
             memory,
+            commit_latency,
+            lateness,
             errands,
         };
         (Arc::new(services), receiver)
     }
 
-    /// A number that this store never gives out again. A later one is higher.
+    /// A number that no shard gives out again. A later one is higher.
     pub fn new_id(&self) -> u64 {
         self.next_id.fetch_add(1, Relaxed)
+    }
+
+    pub(super) fn begin_closing(&self) {
+        self.is_closing.store(true, SeqCst);
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(SeqCst)
+    }
+
+    /// Waits until every change made so far is durable.
+    pub async fn sync(&self) -> Result<(), Refusal> {
+        self.store.durable(self.store.last_ticket()).await?;
+        // A closed store takes nothing, so its last ticket says nothing of later changes.
+        if self.is_closing() {
+            return Err(Refusal::try_again(format!(
+                "shard {} was closed meanwhile, so a change may or may not have been made",
+                self.shard
+            )));
+        }
+        Ok(())
+    }
+
+    /// The most that the entries of one transfer may take, before the one that crosses this line. With the
+    /// acknowledgements, and with batches opened, that still fits one batch of the store.
+    pub fn transfer_bytes_max(&self) -> usize {
+        self.store.batch_bytes_max() / 16
     }
 
     pub(super) fn ask_for(&self, topic: TopicId, errand: Errand) {

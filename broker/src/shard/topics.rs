@@ -10,11 +10,12 @@ use super::driver::{Driver, Stored};
 use super::handle::TopicHandle;
 use super::lane::Lanes;
 use super::services::Services;
-use crate::model::ids::TopicId;
+use super::storage::records::{Changes, ShardRecord};
+use crate::model::ids::{Revision, ShardId, TopicId};
 use crate::model::name::TopicName;
 use crate::model::policy::TopicPolicy;
 use crate::model::records::{Properties, TopicRecord};
-use crate::model::refusal::Result;
+
 use crate::topic::{Context, Topic};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
@@ -52,9 +53,35 @@ impl Shard {
         self.topics.read().values().cloned().collect()
     }
 
-    /// The caller makes sure that the name is free.
-    pub fn create_topic(&self, name: TopicName, properties: Properties, policy: TopicPolicy) -> Arc<TopicHandle> {
-        let (id, created) = (TopicId(self.services.new_id()), self.services.clock.now().wall);
+    pub fn id(&self) -> ShardId {
+        self.services.shard
+    }
+
+    pub fn has_topic_named(&self, name: &TopicName) -> bool {
+        self.services.catalogue.records().contains::<TopicRecord>(name)
+    }
+
+    /// In a cluster, the newest metadata that it has acted on.
+    pub fn revision(&self) -> Revision {
+        self.services.catalogue.records().get::<ShardRecord>("").unwrap_or_default().revision
+    }
+
+    /// It always writes, so a sync afterwards shows that nobody has taken the shard over.
+    pub fn log_revision(&self, revision: Revision) {
+        self.services
+            .catalogue
+            .commit(Changes::default().put("", &ShardRecord { revision: revision.max(self.revision()) }));
+    }
+
+    /// The caller makes sure that the name and the id are free.
+    pub fn create_topic(
+        &self,
+        name: TopicName,
+        id: TopicId,
+        properties: Properties,
+        policy: TopicPolicy,
+    ) -> Arc<TopicHandle> {
+        let created = self.services.clock.now().wall;
         let record = TopicRecord { id, created, properties, ..TopicRecord::default() };
         let stored = Stored { name, record, recovered: Default::default(), journals: Default::default() };
         self.add_topic(stored, policy, true)
@@ -67,33 +94,31 @@ impl Shard {
         topic.call();
     }
 
-    /// Waits until every change made so far is durable.
-    pub async fn sync(&self) -> Result<()> {
-        Ok(self.services.store.durable(self.services.store.last_ticket()).await?)
-    }
-
-    /// For a process that goes on: tells every client to come back, and then stops.
-    pub async fn close(&self) -> Result<(), ledger::Error> {
+    /// For a process that goes on: tells every client to come back, and then stops. If the store takes longer than
+    /// `patience`, it goes on closing by itself, and nothing more is confirmed.
+    pub async fn close(&self, patience: Duration) -> Result<(), ledger::Error> {
         let close = |topic: &mut Topic, cx: &Context| {
             topic.unload(cx);
             topic.stop(cx);
         };
-        for topic in self.topics() {
-            topic.apply(close).await;
-        }
-        self.stop().await
+        self.stop_with(close, patience).await
     }
 
     /// Saves every cursor and closes the store. No consumer is charged for what it holds.
     pub async fn stop(&self) -> Result<(), ledger::Error> {
+        self.stop_with(Topic::stop, Duration::MAX).await
+    }
+
+    async fn stop_with(&self, stop: fn(&mut Topic, &Context), patience: Duration) -> Result<(), ledger::Error> {
+        self.services.begin_closing();
         for topic in self.topics() {
-            topic.apply(Topic::stop).await;
+            topic.apply(stop).await;
         }
         self.services.catalogue.keep_second_copy();
-        let outcome = self.services.store.close().await;
+        let outcome = tokio::time::timeout(patience, self.services.store.close()).await;
         self.lanes.stop().await;
         self.topics.write().clear();
-        outcome
+        outcome.unwrap_or_else(|_| Err(ledger::Error::Bucket("the last uploads did not finish in time".into())))
     }
 
     /// Checks all that must hold between events. It is slow, and is for tests.

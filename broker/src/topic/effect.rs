@@ -76,6 +76,8 @@ pub enum JournalId {
     Deduplication,
     Reschedules,
     Compaction,
+    /// How far it has come with what other shards send. Its driver keeps this one.
+    TransferMarks,
 }
 
 /// An atomic write becomes durable as one with the appends before it. Any other may begin a new batch.

@@ -352,7 +352,7 @@ impl Topic {
 
     // The topic as a whole.
 
-    fn check_open(&self) -> Result<()> {
+    pub fn check_open(&self) -> Result<()> {
         let what = match self.life {
             Life::Open => return Ok(()),
             Life::Stopped => "been closed",
@@ -783,6 +783,10 @@ impl Topic {
         self.check_takes_messages()?;
         let backlogs = AllBacklogs(&self.subscriptions, &self.letters);
         self.intake.check_room(&self.content.view(cx), &backlogs, is_later_chunk)
+    }
+
+    pub fn room(&mut self, cx: &Context) -> Result<u64> {
+        self.intake.room(&self.content.view(cx), &AllBacklogs(&self.subscriptions, &self.letters))
     }
 
     pub fn append(&mut self, cx: &Context, entry: NewEntry, label: Label) {

@@ -300,7 +300,7 @@ async fn start(disk: &FakeDisk, clock: &Arc<Clock>, config: &Config) -> Arc<Node
     (options.segment_bytes, options.cache_bytes, options.seed) = (256 << 10, 8 << 10, Some(1));
     let (store, engine) = Store::open_on(disk.clone(), options, None).await.expect("the store opens");
     tokio::task::spawn_local(engine);
-    Node::open(store, clock.clone(), config.settings, config.policies.clone()).await.expect("the broker starts")
+    Node::open(store, clock.clone(), config.settings.clone(), config.policies.clone()).await.expect("the broker starts")
 }
 
 async fn converse(mut choices: Choices<'_>) {

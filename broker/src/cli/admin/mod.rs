@@ -61,7 +61,7 @@ pub fn with_long_flags(arguments: impl Iterator<Item = OsString>) -> impl Iterat
 
 pub fn run(client: &AdminClient, command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Tenants(command) => command.request().send(client),
+        Command::Tenants(command) => command.request(client)?.send(client),
         Command::Namespaces(command) => command.request()?.send(client),
         Command::Topics(command) => command.run(client),
         Command::TopicPolicies(verb) => verb.request()?.send(client),

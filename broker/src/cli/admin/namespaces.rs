@@ -6,10 +6,9 @@ use super::policies;
 use super::request::{Request, request};
 use crate::cli::output;
 use crate::cli::paths::namespace_path;
-use crate::client::encode;
+use crate::client::{AdminClient, encode};
 use crate::model::name::Namespace;
 use crate::model::records::Grant;
-use crate::model::settings::CLUSTER;
 
 #[derive(clap::Args)]
 pub struct Tenant {
@@ -17,7 +16,8 @@ pub struct Tenant {
     /// Roles, separated by commas
     #[arg(short = 'r', long, value_delimiter = ',')]
     admin_roles: Vec<String>,
-    #[arg(short = 'c', long, value_delimiter = ',', default_value = CLUSTER)]
+    /// [default: the broker's cluster]
+    #[arg(short = 'c', long, value_delimiter = ',')]
     allowed_clusters: Vec<String>,
 }
 
@@ -41,19 +41,22 @@ pub enum Tenants {
 }
 
 impl Tenants {
-    pub(super) fn request(self) -> Request {
+    pub(super) fn request(self, client: &AdminClient) -> anyhow::Result<Request> {
         let path = |tenant: &str| format!("/admin/v2/tenants/{}", encode(tenant));
-        let put = |method, tenant: Tenant| {
-            request(method, path(&tenant.tenant))
-                .with(json!({ "adminRoles": tenant.admin_roles, "allowedClusters": tenant.allowed_clusters }))
+        let put = |method, Tenant { tenant, admin_roles, allowed_clusters }| {
+            let clusters =
+                if allowed_clusters.is_empty() { client.get("/admin/v2/clusters")? } else { json!(allowed_clusters) };
+            anyhow::Ok(
+                request(method, path(&tenant)).with(json!({ "adminRoles": admin_roles, "allowedClusters": clusters })),
+            )
         };
-        match self {
+        Ok(match self {
             Tenants::List => request("GET", "/admin/v2/tenants".into()),
             Tenants::Get { tenant } => request("GET", path(&tenant)),
-            Tenants::Create(tenant) => put("PUT", tenant),
-            Tenants::Update(tenant) => put("POST", tenant),
+            Tenants::Create(tenant) => put("PUT", tenant)?,
+            Tenants::Update(tenant) => put("POST", tenant)?,
             Tenants::Delete { tenant, force } => request("DELETE", format!("{}?force={force}", path(&tenant))),
-        }
+        })
     }
 }
 

@@ -32,7 +32,7 @@ pub struct DeadLetterPolicy {
 }
 
 /// Why a delivery failed. The numbers are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     Nack = 0,

@@ -67,6 +67,21 @@ pub struct TopicPolicy {
 }
 
 impl TopicPolicy {
+    /// The same, but that nothing expires, is evicted, is compacted or is released.
+    pub fn keeping_everything(mut self) -> TopicPolicy {
+        let policies = &mut self.policies;
+        policies.retention = Some(Retention { minutes: -1, megabytes: -1 });
+        policies.ttl_seconds = Some(0);
+        policies.subscription_expiration_minutes = Some(0);
+        policies.compaction_threshold_bytes = Some(0);
+        policies.size_quota.take_if(|quota| quota.policy == QuotaAction::Evict);
+        policies.age_quota.take_if(|quota| quota.policy == QuotaAction::Evict);
+        // One that is turned off drops what fails.
+        policies.dead_letter.take_if(|policy| !policy.enabled);
+        self.dead_letters.retain(|_, policy| policy.enabled);
+        self
+    }
+
     pub fn dead_letter_policy(&self, subscription: &str) -> Option<&DeadLetterPolicy> {
         self.dead_letters.get(subscription).or(self.policies.dead_letter.as_ref())
     }

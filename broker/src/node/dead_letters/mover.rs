@@ -7,18 +7,19 @@ use ledger::{Batch, ReadError};
 use super::carrier::SchemaCarrier;
 use super::format::{self, Death, ENTRIES_PER_COMMIT};
 use super::origins::Origins;
+use super::transfers::Transfers;
 use crate::model::name::TopicName;
 use crate::model::records::Origin;
 use crate::model::refusal::{Refusal, Result};
 use crate::node::schemas::Schemas;
 use crate::node::topics::Topics;
-use crate::shard::{Move, Shard, TopicHandle, Transfers, append_again, describe};
+use crate::shard::transfer::{Move, append_again, move_letters};
+use crate::shard::{TopicHandle, describe};
 use crate::topic::Outgoing;
 use crate::wire::message::Entry;
 
 pub struct Mover {
-    pub(in crate::node) shard: Arc<Shard>,
-    pub(in crate::node) transfers: Arc<dyn Transfers>,
+    pub(in crate::node) transfers: Arc<Transfers>,
     pub(in crate::node) topics: Arc<Topics>,
     pub(in crate::node) origins: Arc<Origins>,
     pub(in crate::node) schemas: Arc<Schemas>,
@@ -33,36 +34,39 @@ struct Prepared {
 impl Mover {
     /// Moves one commit's worth. The subscription asks again while it has more.
     pub async fn move_outgoing(&self, source: &TopicHandle, subscription: &str) -> Result<()> {
-        let bytes_max = self.transfers.bytes_max() as u64;
+        let bytes_max = source.services.transfer_bytes_max() as u64;
         let found = source.inspect(|topic| topic.outgoing(subscription, ENTRIES_PER_COMMIT, bytes_max)).await;
         let Some((outgoing, policy)) = found.ok().filter(|(outgoing, _)| !outgoing.is_empty()) else { return Ok(()) };
         let left_behind = match policy.filter(|_| outgoing[0].failure.is_some()) {
             Some(policy) => {
                 let target = self.topics.for_dead_letters(policy.target(&source.name, subscription)?).await?;
                 self.origins.add(&target, &Origin::new(&source.name, subscription)).await?;
-                let prepared = self.prepare(&source.name, subscription, &target.name, outgoing).await?;
-                let moved = self.transfers.move_letters(source, subscription, target.id, prepared.moves).await;
+                let prepared = self.prepare(source, subscription, &target.name, outgoing).await?;
+                let destination = self.transfers.destination(source, &target, None).await?;
+                let moved = move_letters(source, subscription, destination, prepared.moves).await;
+                // So an outbox holds no more than one move of each subscription.
+                source.services.outboxes.until_delivered(target.address).await?;
                 moved.err().or(prepared.left_behind)
             }
             None => {
-                let prepared = self.prepare(&source.name, subscription, &source.name, outgoing).await?;
+                let prepared = self.prepare(source, subscription, &source.name, outgoing).await?;
                 append_again(source, subscription, prepared.moves).await;
                 prepared.left_behind
             }
         };
-        self.shard.sync().await?;
+        source.services.sync().await?;
         left_behind.map_or(Ok(()), Err)
     }
 
     /// Reads entries, and makes of each what its new topic is to store.
     async fn prepare(
         &self,
-        from: &TopicName,
+        source: &TopicHandle,
         subscription: &str,
         to: &TopicName,
         outgoing: Vec<Outgoing>,
     ) -> Result<Prepared> {
-        let (services, bytes_max) = (self.shard.services(), self.transfers.bytes_max());
+        let (from, services, bytes_max) = (&source.name, &source.services, source.services.transfer_bytes_max());
         let payloads = services.read(&outgoing.iter().map(|each| each.row.position).collect::<Vec<_>>()).await;
         let (time, mut schemas) = (services.clock.now().wall, SchemaCarrier::new(&self.schemas, from, to, false));
         let (mut prepared, mut bytes) = (Prepared { moves: Vec::new(), left_behind: None }, 0);

@@ -18,9 +18,12 @@ pub enum LedgerKind {
     Deduplication = 4,
     Reschedules = 5,
     Compaction = 6,
+    TransferMarks = 7,
+    /// Its owner names the topic of another shard that the entries are for, and that shard.
+    Outbox = 8,
 }
 
-const LAST_KIND: u64 = LedgerKind::Compaction as u64;
+const LAST_KIND: u64 = LedgerKind::Outbox as u64;
 
 impl LedgerKind {
     pub fn owner(self, topic: TopicId) -> Owner {
@@ -34,12 +37,22 @@ impl LedgerKind {
             JournalId::Deduplication => LedgerKind::Deduplication.owner(topic),
             JournalId::Reschedules => LedgerKind::Reschedules.owner(topic),
             JournalId::Compaction => LedgerKind::Compaction.owner(topic),
+            JournalId::TransferMarks => LedgerKind::TransferMarks.owner(topic),
         }
     }
 
     pub fn name_of(owner: Owner) -> &'static str {
-        let names =
-            ["catalogue", "messages", "cursor", "dead-letter holds", "deduplication", "reschedules", "compaction"];
+        let names = [
+            "catalogue",
+            "messages",
+            "cursor",
+            "dead-letter holds",
+            "deduplication",
+            "reschedules",
+            "compaction",
+            "transfer marks",
+            "outbox",
+        ];
         names.get(owner.0[0] as usize).unwrap_or(&"unknown")
     }
 }
@@ -59,6 +72,10 @@ impl Inventory {
 
     pub fn claim(&mut self, owner: Owner) -> PositionSet {
         self.0.remove(&owner).unwrap_or_default()
+    }
+
+    pub fn claim_all(&mut self, kind: LedgerKind) -> Vec<(Owner, PositionSet)> {
+        self.0.extract_if(.., |owner, _| owner.0[0] == kind as u64).collect()
     }
 
     /// Ledgers of a kind that this release does not know are left alone.

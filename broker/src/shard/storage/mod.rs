@@ -4,6 +4,8 @@ pub mod catalogue;
 mod index;
 mod inventory;
 pub mod journal;
+pub mod marks;
+pub mod outboxes;
 pub mod records;
 pub mod writer;
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::ops::Bound::Excluded;
 
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::model::ids::TopicId;
+use crate::model::ids::{Revision, TopicId};
 use crate::model::name::TopicName;
 use crate::model::records::{SubscriptionRecord, TopicRecord};
 
@@ -46,10 +47,21 @@ impl Record for SubscriptionRecord {
     }
 }
 
-type Json = Box<RawValue>;
+/// What a shard of a cluster keeps of itself.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ShardRecord {
+    /// The newest metadata that it has acted on.
+    pub revision: Revision,
+}
+
+impl Record for ShardRecord {
+    const PREFIX: &'static str = "shard/";
+}
+
+pub type Json = Box<RawValue>;
 
 /// Changes that are made as one. `None` removes a record.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Changes(BTreeMap<String, Option<Json>>);
 
 impl Changes {
@@ -66,6 +78,28 @@ impl Changes {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn insert(&mut self, whole_key: String, json: Option<Json>) {
+        self.0.insert(whole_key, json);
+    }
+
+    /// In order of their whole keys.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Option<&RawValue>)> {
+        self.0.iter().map(|(key, json)| (key.as_str(), json.as_deref()))
+    }
+
+    /// Those of one kind of record, each with the rest of its key.
+    pub fn of<R: Record>(&self) -> Vec<(String, Option<R>)> {
+        let within =
+            self.0.range(R::PREFIX.to_owned()..).map_while(|(key, json)| Some((key.strip_prefix(R::PREFIX)?, json)));
+        let parse = |json: &Json| serde_json::from_str(json.get()).ok();
+        within.map(|(rest, json)| (rest.to_owned(), json.as_ref().and_then(parse))).collect()
+    }
+
+    pub fn without<R: Record>(mut self) -> Changes {
+        self.0.retain(|key, _| !key.starts_with(R::PREFIX));
+        self
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &String> {
@@ -128,6 +162,30 @@ impl Records {
                 None => records.remove(&key),
             };
         }
+    }
+
+    /// The changes that leave it with exactly the records of `all`.
+    pub fn changes_to(&self, mut all: Changes) -> Changes {
+        for (key, json) in self.0.read().iter() {
+            match all.0.get(key) {
+                Some(Some(new)) if new.get() == json.get() => drop(all.0.remove(key)),
+                Some(_) => {}
+                None => all.insert(key.clone(), None),
+            }
+        }
+        all
+    }
+
+    /// Whether no record lies between these two whole keys.
+    pub fn are_neighbours(&self, first: &str, second: &str) -> bool {
+        self.0.read().range::<str, _>((Excluded(first), Excluded(second))).next().is_none()
+    }
+
+    /// Every record of one kind, under its whole key.
+    pub fn stored<R: Record>(&self) -> Vec<(String, Json)> {
+        let records = self.0.read();
+        let within = records.range(R::PREFIX.to_owned()..).take_while(|(key, _)| key.starts_with(R::PREFIX));
+        within.map(|(key, json)| (key.clone(), json.clone())).collect()
     }
 
     /// The changes that give these keys the values that they have now.

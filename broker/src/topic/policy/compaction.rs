@@ -16,7 +16,7 @@ use crate::topic::holder::{HoldChanges, Holder, hold};
 use crate::topic::journal::{Journal, Journaled};
 
 /// In order of what matters most when several partitions differ.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum CompactionStatus {
     #[default]
     NotRun,

@@ -74,6 +74,11 @@ impl Quota {
         if action == QuotaAction::Hold { Verdict::Hold(refusal) } else { Verdict::Refuse(refusal) }
     }
 
+    /// How many more bytes the size limit allows, once a verdict on a fresh look has accepted.
+    pub fn room(&self) -> u64 {
+        if self.sure_room == 0 { u64::MAX } else { self.sure_room }
+    }
+
     fn exceeded_size(
         &mut self,
         view: &View,

@@ -227,6 +227,12 @@ impl Intake {
         }
     }
 
+    /// How many bytes of a transfer it can take, or why none.
+    pub fn room(&mut self, view: &View, backlogs: &dyn Backlogs) -> Result<u64> {
+        self.quota.forget_last_look();
+        self.check_room(view, backlogs, false).map(|()| self.quota.room())
+    }
+
     fn library_of(&mut self, link: LinkId) -> Library {
         self.producers.get_mut(link).expect("it is connected").info.client.library
     }

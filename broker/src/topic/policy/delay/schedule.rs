@@ -5,6 +5,7 @@
 use bytes::{Buf, BufMut};
 use cursor::{Position, PositionSet};
 use ledger::Size;
+use serde::{Deserialize, Serialize};
 
 use super::due::{DueKey, DueQueue, DueTimes};
 use crate::model::policy::{Policies, limit};
@@ -39,7 +40,7 @@ pub fn check_delay(policies: &Policies, due: Wall, wall: Wall) -> Result<()> {
 }
 
 /// Which scheduled messages an operation is for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Selector {
     Id(Position),
     Key(String),
@@ -47,7 +48,7 @@ pub enum Selector {
 }
 
 /// How many messages an operation changed, and how many it came too late for.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Affected {
     pub changed: u64,
     pub already_due: u64,

@@ -1,21 +1,11 @@
-//! `/metrics` in Prometheus's text format. Pulsar's names keep their meaning, except that a backlog
+//! The metrics of the topics that this process serves. Pulsar's names keep their meaning, except that a backlog
 //! counts messages and not entries.
 
-use std::convert::Infallible;
 use std::fmt::Write;
 
-use axum::body::Body;
-use axum::http::header;
-use axum::response::IntoResponse;
-use axum::routing::get;
-use futures_util::{StreamExt, stream};
-
-use super::request::{Call, Reply};
-use super::routes::Routes;
-use crate::model::settings::CLUSTER;
+use super::text::{heading, label};
 use crate::model::stats::{SubscriptionStats, TopicStats};
 use crate::node::Node;
-use crate::shard::Histogram;
 use crate::topic::Detail;
 
 /// The text is made as the client takes it, in pieces of about this size. It is ten times its figures.
@@ -86,31 +76,6 @@ const OF_SUBSCRIPTIONS: [Metric<SubscriptionStats>; 18] = [
     }),
 ];
 
-pub fn routes() -> Routes {
-    Routes::new().route("/metrics", get(scrape)).route("/metrics/", get(scrape))
-}
-
-async fn scrape(call: Call) -> Reply {
-    let figures = Figures::of(&call.node).await;
-    let (head, mut place) = (of_broker(&call.node, figures.topics.len()), Place::default());
-    let rest = std::iter::from_fn(move || Some(figures.next_piece(&mut place)).filter(|piece| !piece.is_empty()));
-    let pieces = stream::iter([head].into_iter().chain(rest)).then(async |piece| {
-        // A client that reads as fast as this writes must not keep the thread to itself.
-        tokio::task::yield_now().await;
-        Ok::<_, Infallible>(piece)
-    });
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Body::from_stream(pieces))
-        .into_response())
-}
-
-fn heading(name: &str, help: &str) -> String {
-    format!("# HELP {name} {help}\n# TYPE {name} {}\n", if name.ends_with("_total") { "counter" } else { "gauge" })
-}
-
-fn label(value: impl ToString) -> String {
-    value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
-}
-
 struct OfTopic {
     labels: Box<str>,
     figures: [f64; OF_TOPICS.len()],
@@ -125,7 +90,7 @@ struct OfSubscription {
 
 /// Every topic is asked once. The format then wants all lines of one metric together.
 #[derive(Default)]
-struct Figures {
+pub struct Figures {
     topics: Vec<OfTopic>,
     subscriptions: Vec<OfSubscription>,
 }
@@ -138,13 +103,15 @@ struct Place {
 }
 
 impl Figures {
-    async fn of(node: &Node) -> Figures {
-        let topics = node.directory.all();
+    pub async fn of(node: &Node) -> Figures {
+        let mut topics: Vec<_> = node.shards.all().iter().flat_map(|shard| shard.topics()).collect();
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        let cluster = label(&node.settings().cluster_name);
         let mut all = Figures { topics: Vec::with_capacity(topics.len()), subscriptions: Vec::new() };
         for (index, topic) in topics.iter().enumerate() {
             let stats = topic.inspect(|topic| topic.stats(Detail::Figures)).await;
             let labels = format!(
-                "cluster=\"{CLUSTER}\",namespace=\"{}\",topic=\"{}\"",
+                "cluster=\"{cluster}\",namespace=\"{}\",topic=\"{}\"",
                 topic.name.namespace,
                 label(&topic.name)
             );
@@ -155,6 +122,15 @@ impl Figures {
             }
         }
         all
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
+    pub fn into_pieces(self) -> impl Iterator<Item = String> {
+        let mut place = Place::default();
+        std::iter::from_fn(move || Some(self.next_piece(&mut place)).filter(|piece| !piece.is_empty()))
     }
 
     /// Empty at the end.
@@ -191,68 +167,4 @@ impl Figures {
         }
         piece
     }
-}
-
-fn histogram(name: &str, help: &str, histogram: &Histogram) -> String {
-    let (mut text, mut total) = (format!("# HELP {name} {help}\n# TYPE {name} histogram\n"), 0);
-    for (bound, count) in histogram.cumulative() {
-        _ = writeln!(
-            text,
-            "{name}_bucket{{le=\"{}\"}} {count}",
-            if bound.is_finite() { bound.to_string() } else { "+Inf".into() }
-        );
-        total = count;
-    }
-    text + &format!("{name}_sum {}\n{name}_count {total}\n", histogram.sum_seconds())
-}
-
-fn of_broker(node: &Node, topics: usize) -> String {
-    let (store, services) = (node.store(), &node.services);
-    let stats = store.stats();
-    let of_broker = [
-        ("pulsar_topics_count", "Topics.", topics as u64),
-        ("ebbline_disk_bytes", "Space that the data directory takes.", stats.disk_bytes),
-        ("ebbline_live_bytes", "Bytes that something still needs.", stats.live.bytes),
-        ("ebbline_free_bytes", "Space left on the file system.", stats.free_bytes),
-        (
-            "ebbline_message_buffer_bytes",
-            "Memory in message buffers, without the store's caches.",
-            services.memory.used_bytes(),
-        ),
-        ("ebbline_disk_full", "1 while producers are refused for lack of space.", store.is_full().into()),
-        ("ebbline_damaged_files", "Files in which damage was met since the start.", stats.damaged_files),
-        ("ebbline_written_bytes_total", "Bytes written to the disk.", stats.written_bytes),
-        ("ebbline_reclaimed_bytes_total", "Space freed.", stats.reclaimed_bytes),
-        ("ebbline_moved_bytes_total", "Bytes moved to cold segments.", stats.moved_bytes),
-        ("ebbline_commits_total", "Group commits.", stats.frames),
-    ];
-    let of_bucket = store.bucket_stats().map(|bucket| {
-        [
-            ("ebbline_bucket_bytes", "Space that the data takes in the bucket.", bucket.bytes),
-            ("ebbline_unuploaded_bytes", "Bytes that only the disk has.", bucket.unuploaded_bytes),
-            ("ebbline_bucket_failing", "1 while requests to the bucket fail.", bucket.trouble.is_some().into()),
-            ("ebbline_bucket_puts_total", "Requests that write an object.", bucket.puts),
-            ("ebbline_bucket_gets_total", "Requests that read an object.", bucket.gets),
-            ("ebbline_bucket_lists_total", "Listings of the bucket.", bucket.lists),
-            ("ebbline_bucket_deletes_total", "Requests that delete objects.", bucket.deletes),
-            ("ebbline_bucket_failures_total", "Requests to the bucket that failed.", bucket.failures),
-        ]
-    });
-    let of_broker = of_broker
-        .into_iter()
-        .chain(of_bucket.into_iter().flatten())
-        .map(|(name, help, value)| format!("{}{name}{{cluster=\"{CLUSTER}\"}} {value}\n", heading(name, help)));
-    let histograms = [
-        histogram(
-            "ebbline_commit_latency_seconds",
-            "From submitting messages to their being durable.",
-            &services.commit_latency,
-        ),
-        histogram(
-            "ebbline_delivery_lateness_seconds",
-            "From a delayed message's time to its delivery.",
-            &services.lateness,
-        ),
-    ];
-    of_broker.collect::<String>() + &histograms.concat()
 }

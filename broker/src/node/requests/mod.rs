@@ -1,0 +1,17 @@
+//! What operators, and other topics, ask of a topic or a shard. Each is plain data, so that any node can ask.
+//!
+//! The names of the types and of their fields are what nodes of different releases understand each other by.
+
+mod changes;
+mod entries;
+mod figures;
+mod records;
+
+pub use changes::{Change, ChangeSchedule, Terminate};
+pub use entries::{DueTime, Find, Found, ListScheduled, ReadEntry, ReadKeys};
+pub use figures::{
+    ExplainStorage, FirstUnuploaded, InternalStats, Settle, Size, Stats, Summarize, Usage, UsageOfShard,
+};
+pub use records::{
+    Compaction, CountClients, DurableSubscriptions, ListSubscriptions, SubscriptionProperties, TopicProperties,
+};
