@@ -7,6 +7,7 @@ use ebbline::wire::commands;
 use ebbline::wire::message::{Entry, Metadata};
 use serde_json::json;
 
+use crate::brokers::Brokers;
 use crate::user::{TOPIC, TOPICS};
 use crate::world::{World, rest, simulate};
 

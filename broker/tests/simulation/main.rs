@@ -4,17 +4,20 @@
 //! something that the step can leave behind, and like the whole step if that had been confirmed.
 //! `EBBLINE_SEEDS=0..10000` chooses the seeds.
 
+mod brokers;
 mod choice;
+mod cluster;
 mod corners;
+mod judge;
 mod model;
 mod payload;
 mod run;
+mod seeds;
 mod step;
 mod user;
 mod view;
 mod world;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use run::{Fault, Run};
@@ -42,11 +45,8 @@ fn run_seed(seed: u64) {
             3 => Run::within(World::with_bucket(seed, setup.grace * MINUTE_MS).await, setup).await,
             _ => Run::new(seed, setup).await,
         };
-        while run.history.len() < STEPS {
-            let earlier: Vec<_> = run.history.iter().map(|(step, _)| step).collect();
-            if let Some(step) = choice::step(&run.models[0], &earlier, random) {
-                run.step(step, fault(random)).await;
-            }
+        while let Some(step) = run.judge.next_step(STEPS, random) {
+            run.step(step, fault(random)).await;
         }
         if run.world.bucket.is_none() {
             run.fill_the_disk().await;
@@ -57,22 +57,7 @@ fn run_seed(seed: u64) {
 
 #[test]
 fn the_broker_follows_the_model_through_faults() {
-    let seeds = std::env::var("EBBLINE_SEEDS").unwrap_or("0..200".into());
-    let (first, end) = seeds.split_once("..").expect("EBBLINE_SEEDS looks like 0..200");
-    let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse::<u64>().unwrap());
-    let work = || {
-        for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&seed| seed < end) {
-            if std::panic::catch_unwind(|| run_seed(seed)).is_err() {
-                next.store(end, Relaxed);
-                panic!("seed {seed} failed; run it alone with EBBLINE_SEEDS={seed}..{}", seed + 1);
-            }
-        }
-    };
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(work);
-        }
-    });
+    seeds::for_each_seed(0..200, run_seed);
 }
 
 #[test]

@@ -393,6 +393,18 @@ impl Model {
         outcomes
     }
 
+    /// The same where each partition has a log of its own, and so goes as far as it likes.
+    pub fn after_any_parts_of(&self, step: &Step, receipts: usize) -> Vec<Model> {
+        let outcomes = self.after_part_of(step, receipts);
+        let mix = |first: &Model, rest: &Model| {
+            let mut mixed = first.clone();
+            mixed.partitions[1..].clone_from_slice(&rest.partitions[1..]);
+            mixed
+        };
+        let pairs = outcomes.iter().flat_map(|first| outcomes.iter().map(move |rest| (first, rest)));
+        pairs.filter(|(first, rest)| first.policies == rest.policies).map(|(first, rest)| mix(first, rest)).collect()
+    }
+
     /// Grace is not stored, so it begins again.
     pub fn restarted(mut self) -> Model {
         self.partitions.iter_mut().for_each(Partition::start_grace_anew);

@@ -3,13 +3,15 @@
 use ebbline::shard::OpenError;
 use serde_json::json;
 
+use crate::brokers::Brokers;
+use crate::judge::Judge;
 use crate::model::Model;
 use crate::step::{Setup, Step};
 use crate::user::{TOPICS, User, churn};
 use crate::world::{MINUTE_MS, SEGMENT_BYTES, World, rest};
 
 /// Long enough for a sweep, a move of dead letters and the saving of cursors.
-const SETTLING_MS: u64 = 700;
+pub const SETTLING_MS: u64 = 700;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -30,9 +32,7 @@ pub enum Fault {
 pub struct Run {
     pub world: World,
     pub user: User,
-    /// The states that fit all that was seen. A crash can leave open what does not show yet, such as an idle time.
-    pub models: Vec<Model>,
-    pub history: Vec<(Step, Fault)>,
+    pub judge: Judge,
 }
 
 impl Run {
@@ -43,16 +43,7 @@ impl Run {
     pub async fn within(world: World, setup: Setup) -> Run {
         let user = User::new(setup);
         user.create_topic(&world).await.unwrap();
-        Run { world, user, models: vec![Model::new(setup)], history: Vec::new() }
-    }
-
-    fn expect<T>(&self, outcome: Result<T, impl Into<anyhow::Error>>) -> T {
-        outcome.unwrap_or_else(|error| panic!("{:#} {}", error.into(), self.story()))
-    }
-
-    fn story(&self) -> String {
-        let steps = self.history.iter().map(|(step, fault)| format!("\n  {step:?}, {fault:?}"));
-        format!("in {:?} after{}", self.user.setup, steps.collect::<String>())
+        Run { world, user, judge: Judge::new(setup) }
     }
 
     fn arm(&self, fault: Fault) {
@@ -69,7 +60,7 @@ impl Run {
         let (world, user) = (&self.world, &self.user);
         // Grace and idleness run only while the broker does. A crash as they end may leave any part of
         // that undone, so the fault comes after it.
-        let has_timers = user.setup.grace > 0 || self.models[0].policies.subscription_lifetime.is_some();
+        let has_timers = user.setup.grace > 0 || self.judge.models[0].policies.subscription_lifetime.is_some();
         let settles_first = matches!(step, Step::Wait(_)) && has_timers;
         if !settles_first {
             self.arm(fault);
@@ -110,20 +101,20 @@ impl Run {
         }
         self.user.reads_may_fail.set(false);
         let started = self.world.reboot(None).await;
-        self.expect(started);
+        self.judge.expect(started);
         rest(SETTLING_MS).await;
     }
 
     /// Returns whether the fault came in time to interrupt anything.
     pub async fn step(&mut self, step: Step, fault: Fault) -> bool {
-        self.history.push((step.clone(), fault));
+        self.judge.note(&step, fault);
         let (mut is_confirmed, outcome) = match step {
             Step::Outage(_) => (true, self.user.take(&self.world, &step).await.map(drop)),
             _ => self.attempt(&step, fault).await,
         };
         let was_interrupted = outcome.is_err() || !self.world.disk.has_power();
         if !matches!(fault, Fault::PowerCut { .. } | Fault::IoError { .. }) {
-            self.expect(outcome);
+            self.judge.expect(outcome);
         }
         let restarts = !matches!(fault, Fault::None) || matches!(step, Step::Outage(_));
         if restarts {
@@ -132,11 +123,11 @@ impl Run {
         if !is_confirmed && step.is_repeated_after_a_crash() {
             let outcome;
             (is_confirmed, outcome) = self.attempt(&step, Fault::None).await;
-            self.expect(outcome);
+            self.judge.expect(outcome);
         }
 
         let mut possible = Vec::new();
-        for model in &self.models {
+        for model in &self.judge.models {
             let outcomes = if is_confirmed {
                 vec![model.after(&step)]
             } else {
@@ -150,14 +141,7 @@ impl Run {
 
     async fn keep_those_that_fit(&mut self, possible: Vec<Model>) {
         self.world.check_invariants().await;
-        let (view, expected) = (self.expect(self.user.view(&self.world).await), possible[0].clone().take_view());
-        self.models.clear();
-        for mut model in possible {
-            if model.take_view() == view && !self.models.contains(&model) {
-                self.models.push(model);
-            }
-        }
-        assert!(!self.models.is_empty(), "found {view:?}\nnot   {expected:?}\n{}", self.story());
+        self.judge.keep_those_that_fit(possible, self.user.view(&self.world).await);
     }
 
     /// Fills the disk, restarts on it, and expects everything to be there and the space to return.
@@ -170,7 +154,7 @@ impl Run {
         let refusal = world.unless_stopped(churn(world, "bulk", 1000)).await.unwrap_err();
         assert!(refusal.to_string().contains("disk full"), "{refusal}");
         self.restart(Fault::None).await;
-        let (world, stored) = (&self.world, self.models[0].clone().take_view().partitions);
+        let (world, stored) = (&self.world, self.judge.models[0].clone().take_view().partitions);
         for (index, expected) in stored.into_iter().enumerate() {
             let found = self.user.stored(world, index).await.unwrap();
             assert!(found.into_iter().map(|(_, name)| name).eq(expected.stored), "a full disk lost messages");
@@ -180,7 +164,7 @@ impl Run {
         churn(world, "churn", 1).await.unwrap();
         let promised = world.store().stats().live.bytes * 5 / 4 + 8 * SEGMENT_BYTES;
         assert!(world.disk.used_bytes() <= promised, "the disk did not drain");
-        self.keep_those_that_fit(self.models.clone()).await;
+        self.keep_those_that_fit(self.judge.models.clone()).await;
     }
 
     /// Flips one bit. Whatever then goes missing must be reported, and nothing false is served.
@@ -202,7 +186,7 @@ impl Run {
         }
         rest(SETTLING_MS).await;
         let (view, store) = (self.user.view(world).await, world.store());
-        let is_whole = view.as_ref().is_ok_and(|view| *view == self.models[0].take_view());
+        let is_whole = view.as_ref().is_ok_and(|view| *view == self.judge.models[0].take_view());
         assert!(is_whole || store.stats().damaged_files > 0, "damage in {file} went unreported");
         // A damaged journal is written anew, and its file then goes. A damaged message is kept.
         assert!(view.is_ok() || !store.damage().is_empty(), "a message is unreadable, and no file is named");

@@ -125,6 +125,28 @@ pub enum Step {
 }
 
 impl Step {
+    fn place(&self) -> Option<Place> {
+        match *self {
+            Step::Acknowledge(place, _)
+            | Step::AcknowledgeThrough(place, _)
+            | Step::Nack(place, _)
+            | Step::Seek(place) => Some(place),
+            _ => None,
+        }
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        self.place().is_some()
+    }
+
+    /// The first that it touches.
+    pub fn partition(&self) -> usize {
+        match *self {
+            Step::Publish(index, _) | Step::Cancel(index, _) | Step::Reschedule(index, ..) => index,
+            _ => self.place().map_or(0, |(index, _)| index),
+        }
+    }
+
     /// A step of several commits, which its user repeats after a crash. The end must be as if it had run once.
     pub fn is_repeated_after_a_crash(&self) -> bool {
         matches!(self, Step::Replay(_) | Step::Compact | Step::RecreateTopic)

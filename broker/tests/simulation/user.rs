@@ -12,9 +12,10 @@ use ebbline::wire::commands::{self, MessageId};
 use ebbline::wire::message::{Entry, Metadata};
 use serde_json::{Value, json};
 
+use crate::brokers::Brokers;
 use crate::payload::{self, STORED_BYTES};
 use crate::step::{Name, Place, Policies, Publication, SUBSCRIPTIONS, Setup, Step};
-use crate::world::{MINUTE_MS, World, rest, wall_ms};
+use crate::world::{MINUTE_MS, rest, wall_ms};
 
 pub const TOPICS: &str = "/admin/v2/persistent/public/default";
 pub const TOPIC: &str = "/admin/v2/persistent/public/default/t";
@@ -56,9 +57,14 @@ impl User {
         assert!(self.ids.borrow().get(&id).is_none_or(|given| *given == name), "{id} names another message");
     }
 
-    async fn publish(&self, world: &World, partition: usize, publications: &[Publication]) -> anyhow::Result<()> {
+    async fn publish(
+        &self,
+        world: &impl Brokers,
+        partition: usize,
+        publications: &[Publication],
+    ) -> anyhow::Result<()> {
         self.receipts.set(0);
-        let (mut connection, mut sent) = (world.connect().await?, Vec::new());
+        let (mut connection, mut sent) = (world.connect_for(&self.topic(partition)).await?, Vec::new());
         connection.create_producer(&self.topic(partition), 0, PRODUCER).await?;
         for entry in publications.iter().flat_map(payload::entries) {
             connection.publish(0, entry.metadata.sequence_id, &entry.encode());
@@ -104,10 +110,10 @@ impl User {
     /// Everything that a subscription delivers now, to two consumers where its type allows, in the order of the ids.
     pub async fn receive(
         &self,
-        world: &World,
+        world: &impl Brokers,
         (partition, name): (usize, &str),
     ) -> anyhow::Result<(Connection, Vec<Received>)> {
-        let (mut connection, kind) = (world.connect().await?, self.setup.kind_of(name));
+        let (mut connection, kind) = (world.connect_for(&self.topic(partition)).await?, self.setup.kind_of(name));
         for id in self.consumer_ids(name) {
             connection.subscribe(&self.topic(partition), name, kind, id).await?;
         }
@@ -136,10 +142,10 @@ impl User {
     }
 
     /// Returns as soon as the broker has confirmed the step, and with the consumers that it still has.
-    async fn consume(&self, world: &World, place: Place, step: &Step) -> anyhow::Result<Option<Connection>> {
+    async fn consume(&self, world: &impl Brokers, place: Place, step: &Step) -> anyhow::Result<Option<Connection>> {
         let (mut connection, received) = self.receive(world, place).await?;
         // What a consumer holds decides what its commands mean, so it must have got everything.
-        ensure!(world.disk.has_power(), "the power is off");
+        world.after_receiving().await?;
         let last_with = |name: &Name| received.iter().rfind(|each| each.open.contains(name)).context("not delivered");
         match step {
             Step::Acknowledge(_, names) => {
@@ -167,14 +173,14 @@ impl User {
         Ok(Some(connection))
     }
 
-    pub async fn create_topic(&self, world: &World) -> anyhow::Result<()> {
+    pub async fn create_topic(&self, world: &impl Brokers) -> anyhow::Result<()> {
         match self.setup.partitions {
             0 => world.call("PUT", TOPIC, ()).await.map(drop),
             count => world.call("PUT", &format!("{TOPIC}/partitions"), count).await.map(drop),
         }
     }
 
-    async fn recreate_topic(&self, world: &World) -> anyhow::Result<()> {
+    async fn recreate_topic(&self, world: &impl Brokers) -> anyhow::Result<()> {
         let route = if self.setup.partitions == 0 { "" } else { "/partitions" };
         let status = world.request("DELETE", &format!("{TOPIC}{route}?force=true"), &Value::Null).await?.status;
         // It is gone already if this is the second attempt.
@@ -182,7 +188,7 @@ impl User {
         self.create_topic(world).await
     }
 
-    async fn compact(&self, world: &World) -> anyhow::Result<()> {
+    async fn compact(&self, world: &impl Brokers) -> anyhow::Result<()> {
         let path = format!("{TOPIC}/compaction");
         world.call("PUT", &path, ()).await?;
         while world.get(&path).await?["status"] == "RUNNING" {
@@ -193,7 +199,7 @@ impl User {
         world.call("PUT", &format!("{TOPIC}/properties"), json!({})).await.map(drop)
     }
 
-    async fn set(&self, world: &World, policies: &Policies) -> anyhow::Result<()> {
+    async fn set(&self, world: &impl Brokers, policies: &Policies) -> anyhow::Result<()> {
         let old = self.policies(world).await?;
         for ((method, path, value), (.., old_value)) in as_requests(policies).into_iter().zip(as_requests(&old)) {
             if value != old_value {
@@ -203,7 +209,7 @@ impl User {
         Ok(())
     }
 
-    pub async fn policies(&self, world: &World) -> anyhow::Result<Policies> {
+    pub async fn policies(&self, world: &impl Brokers) -> anyhow::Result<Policies> {
         let all = world.get(&format!("{OWN_TOPICS}/t/policies")).await?;
         let own = |name: &str| if all[name]["level"] == "topic" { &all[name]["value"] } else { &Value::Null };
         Ok(Policies {
@@ -216,14 +222,14 @@ impl User {
         })
     }
 
-    async fn scheduled_path(&self, world: &World, partition: usize, name: Name) -> anyhow::Result<String> {
+    async fn scheduled_path(&self, world: &impl Brokers, partition: usize, name: Name) -> anyhow::Result<String> {
         let stored = self.stored(world, partition).await?;
         let (id, _) = stored.iter().find(|(_, stored)| *stored == name).context("not stored")?;
         Ok(format!("{OWN_TOPICS}/t/scheduled/{id}"))
     }
 
     /// Returns as soon as the broker has confirmed the step. If consumers are left, [`User::leave`] closes them.
-    pub async fn take(&self, world: &World, step: &Step) -> anyhow::Result<Option<(Connection, &'static str)>> {
+    pub async fn take(&self, world: &impl Brokers, step: &Step) -> anyhow::Result<Option<(Connection, &'static str)>> {
         let of = |subscription: &str, route: &str| format!("{TOPIC}/subscription/{subscription}{route}");
         let letters =
             |subscription: &str, verb: &str| format!("{OWN_TOPICS}/t/subscriptions/{subscription}/dead-letters/{verb}");
@@ -242,7 +248,7 @@ impl User {
             Step::Set(policies) => return self.set(world, &policies).await.map(|()| None),
             Step::RecreateTopic => return self.recreate_topic(world).await.map(|()| None),
             Step::Wait(minutes) => {
-                world.clock.skip(minutes * MINUTE_MS);
+                world.clock().skip(minutes * MINUTE_MS);
                 return Ok(None);
             }
             Step::Outage(minutes) => return self.stop_under_a_consumer(world, minutes).await.map(|()| None),
@@ -263,13 +269,13 @@ impl User {
         world.call(method, &path, body).await.map(|_| None)
     }
 
-    async fn stop_under_a_consumer(&self, world: &World, minutes: u64) -> anyhow::Result<()> {
+    async fn stop_under_a_consumer(&self, world: &impl Brokers, minutes: u64) -> anyhow::Result<()> {
         let (name, mut consumers) = (SUBSCRIPTIONS[0], None);
         if self.subscriptions(world, 0).await?.contains_key(name) {
             consumers = Some(self.receive(world, (0, name)).await?);
         }
         world.stop().await;
-        world.clock.step((minutes * MINUTE_MS) as i64);
+        world.clock().step((minutes * MINUTE_MS) as i64);
         drop(consumers);
         Ok(())
     }
@@ -312,8 +318,8 @@ fn as_requests(policies: &Policies) -> [(&'static str, String, Value); 6] {
 }
 
 /// Publishes bulk to another topic, which keeps segments filling, dying and being moved.
-pub async fn churn(world: &World, topic: &str, count: u64) -> anyhow::Result<()> {
-    let mut connection = world.connect().await?;
+pub async fn churn(world: &impl Brokers, topic: &str, count: u64) -> anyhow::Result<()> {
+    let mut connection = world.connect_for(topic).await?;
     connection.create_producer(topic, 0, None).await?;
     for number in 0..count {
         connection.publish(

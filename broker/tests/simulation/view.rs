@@ -10,10 +10,11 @@ use ebbline::wire::commands::{self, EARLIEST};
 use ebbline::wire::message::{Entry, Metadata};
 use serde_json::{Map, Value};
 
+use crate::brokers::Brokers;
 use crate::payload::{self, REPLAYS_PROPERTY};
 use crate::step::{Name, Policies, SUBSCRIPTIONS};
 use crate::user::{OWN_TOPICS, PRODUCER, Received, TOPICS, User};
-use crate::world::{World, minutes_at};
+use crate::world::minutes_at;
 
 #[derive(Debug, PartialEq)]
 pub struct View {
@@ -62,7 +63,7 @@ fn deliveries(received: &[Received]) -> Vec<Delivery> {
 
 impl User {
     /// The entries that the admin API gives under `path` with 1, 2, 3 and so on appended.
-    async fn entries(&self, world: &World, path: &str) -> anyhow::Result<Vec<(Position, Name)>> {
+    async fn entries(&self, world: &impl Brokers, path: &str) -> anyhow::Result<Vec<(Position, Name)>> {
         let mut entries = Vec::new();
         loop {
             let reply = world.request("GET", &format!("{path}{}", entries.len() + 1), &Value::Null).await?;
@@ -80,18 +81,23 @@ impl User {
     }
 
     /// This route does not make the topic run its policies: it has to have done that by itself.
-    pub async fn stored(&self, world: &World, partition: usize) -> anyhow::Result<Vec<(Position, Name)>> {
+    pub async fn stored(&self, world: &impl Brokers, partition: usize) -> anyhow::Result<Vec<(Position, Name)>> {
         let topic = self.topic(partition);
         self.entries(world, &format!("{TOPICS}/{topic}/examinemessage?initialPosition=earliest&messagePosition=")).await
     }
 
     /// Their statistics, by name.
-    pub async fn subscriptions(&self, world: &World, partition: usize) -> anyhow::Result<Map<String, Value>> {
+    pub async fn subscriptions(&self, world: &impl Brokers, partition: usize) -> anyhow::Result<Map<String, Value>> {
         let mut stats = world.get(&format!("{TOPICS}/{}/stats", self.topic(partition))).await?;
         Ok(serde_json::from_value(stats["subscriptions"].take())?)
     }
 
-    async fn view_partition(&self, world: &World, index: usize, policies: &Policies) -> anyhow::Result<PartitionView> {
+    async fn view_partition(
+        &self,
+        world: &impl Brokers,
+        index: usize,
+        policies: &Policies,
+    ) -> anyhow::Result<PartitionView> {
         let (topic, mut view) = (self.topic(index), PartitionView::default());
         let stored = BTreeMap::from_iter(self.stored(world, index).await?);
         view.stored = stored.values().copied().collect();
@@ -112,7 +118,7 @@ impl User {
             }
         }
 
-        let mut connection = world.connect().await?;
+        let mut connection = world.connect_for(&topic).await?;
         view.last_sequence_id = connection.create_producer(&topic, 0, PRODUCER).await?.last_sequence_id.try_into().ok();
         let read = |request_id| commands::Subscribe {
             topic,
@@ -131,7 +137,7 @@ impl User {
         Ok(view)
     }
 
-    pub async fn view(&self, world: &World) -> anyhow::Result<View> {
+    pub async fn view(&self, world: &impl Brokers) -> anyhow::Result<View> {
         let mut view = View { policies: self.policies(world).await?, partitions: Vec::new() };
         for index in 0..self.setup.topic_count() {
             view.partitions.push(self.view_partition(world, index, &view.policies).await?);

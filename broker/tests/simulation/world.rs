@@ -5,22 +5,20 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use axum::body::Body;
-use axum::http::{HeaderMap, Request};
-use bytes::Bytes;
 use ebbline::client::Connection;
-use ebbline::config::Config;
 use ebbline::model::ids::TopicId;
 use ebbline::model::records::TopicRecord;
+use ebbline::model::settings::Settings;
 use ebbline::node::Node;
-use ebbline::server::{serve_connection, store_options};
-use ebbline::shard::Clock;
+use ebbline::server::store_options;
+
 use ebbline::shard::storage::records::Changes;
-use ebbline::shard::{OpenError, Services};
-use hyper::service::Service;
-use hyper_util::service::TowerToHyperService;
-use ledger::{Access, Durability, FakeBucket, FakeDisk, Store};
+use ebbline::shard::{Clock, OpenError, Services, Shard};
+
+use ledger::{Access, Durability, FakeBucket, FakeDisk, Options, Store};
 use serde_json::Value;
+
+use crate::brokers::{Brokers, Handlers, Reply, connect_over};
 
 pub const SEGMENT_BYTES: u64 = 256 << 10;
 pub const MINUTE_MS: u64 = 60_000;
@@ -43,10 +41,16 @@ pub async fn rest(ms: u64) {
     tokio::time::sleep(Duration::from_millis(ms)).await;
 }
 
-pub struct Reply {
-    pub status: u16,
-    pub headers: HeaderMap,
-    pub body: Bytes,
+pub fn small_options() -> Options {
+    let mut options = store_options(Access::Write);
+    (options.segment_bytes, options.cache_bytes, options.seed) = (SEGMENT_BYTES, 64 << 10, Some(1));
+    options
+}
+
+pub fn small_settings(grace_ms: u64) -> Settings {
+    let mut settings = Settings::default();
+    (settings.grace_ms, settings.message_bytes_max, settings.rollover.entries) = (grace_ms, 64 << 10, 7);
+    settings
 }
 
 pub struct World {
@@ -54,7 +58,8 @@ pub struct World {
     pub bucket: Option<FakeBucket>,
     pub clock: Arc<Clock>,
     node: Arc<Node>,
-    routes: TowerToHyperService<axum::Router>,
+    shard: Arc<Shard>,
+    handlers: Handlers,
     grace_ms: u64,
     former: Weak<Services>,
 }
@@ -70,9 +75,7 @@ impl World {
     }
 
     async fn start(disk: FakeDisk, bucket: Option<FakeBucket>, wall: u64, grace_ms: u64) -> Result<World, OpenError> {
-        let (mut options, mut settings) = (store_options(Access::Write), Config::default().settings);
-        (options.segment_bytes, options.cache_bytes, options.seed) = (SEGMENT_BYTES, 64 << 10, Some(1));
-        (settings.grace_ms, settings.message_bytes_max, settings.rollover.entries) = (grace_ms, 64 << 10, 7);
+        let (mut options, settings) = (small_options(), small_settings(grace_ms));
         let mut remote = bucket.as_ref().map(FakeBucket::bucket);
         if let Some(remote) = &mut remote {
             (remote.durability, options.seed) = (Durability::Bucket, Some(wall));
@@ -82,8 +85,8 @@ impl World {
         store.caught_up().await?;
         let clock = Clock::simulated(wall);
         let node = Node::open(store, clock.clone(), settings, Default::default()).await?;
-        let routes = TowerToHyperService::new(ebbline::admin::routes(node.clone(), Arc::default()));
-        Ok(World { disk, bucket, clock, node, routes, grace_ms, former: Weak::new() })
+        let (shard, handlers) = (node.only_shard().unwrap(), Handlers::new(&node));
+        Ok(World { disk, bucket, clock, node, shard, handlers, grace_ms, former: Weak::new() })
     }
 
     /// Cuts the power and starts again, perhaps to have it cut again after some steps.
@@ -99,15 +102,10 @@ impl World {
         Ok(())
     }
 
-    /// What SIGTERM does.
-    pub async fn stop(&self) {
-        self.node.shard.stop().await.unwrap();
-    }
-
     /// Closes the shard, and opens it again in the same process.
     pub async fn reopen(&mut self) {
-        self.node.shard.close().await.unwrap();
-        let services = Arc::downgrade(&self.node.services);
+        self.shard.close(Duration::from_secs(3)).await.unwrap();
+        let services = Arc::downgrade(self.shard.services());
         self.reboot(None).await.unwrap();
         self.former = services;
     }
@@ -120,8 +118,8 @@ impl World {
     /// Writes what no request can, as damage or another release might have.
     pub async fn plant_topic(&self, key: &str, id: u64) {
         let change = self
-            .node
-            .services
+            .shard
+            .services()
             .catalogue
             .commit(Changes::default().put(key, &TopicRecord { id: TopicId(id), ..TopicRecord::default() }));
         self.store().durable(change).await.unwrap();
@@ -132,7 +130,7 @@ impl World {
     }
 
     pub fn store(&self) -> &Store {
-        self.node.store()
+        &self.shard.services().store
     }
 
     /// Fails as soon as the store stops, as a client's connection would.
@@ -144,34 +142,30 @@ impl World {
         }
     }
 
-    fn socket(&self) -> tokio::io::DuplexStream {
-        let (near, far) = tokio::io::duplex(64 << 10);
-        let (reader, writer) = tokio::io::split(far);
-        tokio::spawn(serve_connection(self.node.clone(), Arc::default(), Default::default(), reader, writer));
-        near
-    }
-
     pub async fn connect(&self) -> anyhow::Result<Connection> {
-        let (reader, writer) = tokio::io::split(self.socket());
-        Connection::over(reader, writer, None).await
+        connect_over(self.handlers.socket()).await
+    }
+}
+
+impl Brokers for World {
+    fn clock(&self) -> &Clock {
+        &self.clock
     }
 
-    pub async fn request(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Reply> {
-        let request = Request::builder().method(method).uri(path).body(Body::from(body.to_string()))?;
-        let (head, body) = self.routes.call(request).await?.into_parts();
-        let body = axum::body::to_bytes(body, usize::MAX).await?;
-        ensure!(head.status.as_u16() < 500, "{method} {path}: {body:?}");
-        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+    async fn connect_for(&self, _: &str) -> anyhow::Result<Connection> {
+        self.connect().await
     }
 
-    /// A request that has to succeed, unless the disk fails. An empty reply is `null`.
-    pub async fn call(&self, method: &str, path: &str, body: impl Into<Value>) -> anyhow::Result<Value> {
-        let Reply { status, body, .. } = self.request(method, path, &body.into()).await?;
-        ensure!(status < 300, "{method} {path}: {status} {body:?}");
-        Ok(serde_json::from_slice(&body).unwrap_or_default())
+    async fn request(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Reply> {
+        self.handlers.request(method, path, body).await
     }
 
-    pub async fn get(&self, path: &str) -> anyhow::Result<Value> {
-        self.call("GET", path, ()).await
+    async fn stop(&self) {
+        self.shard.stop().await.unwrap();
+    }
+
+    async fn after_receiving(&self) -> anyhow::Result<()> {
+        ensure!(self.disk.has_power(), "the power is off");
+        Ok(())
     }
 }
