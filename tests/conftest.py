@@ -1,28 +1,51 @@
 import shutil
 import struct
 import subprocess
+import uuid
 
 import pytest
 from harness import ROOT, Broker
+from nodes import Cluster
+from services import Etcd, Minio
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="give each test three nodes in place of one broker")
+
+
+@pytest.fixture(scope="session")
+def shared_services(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("services")
+    minio, etcd = Minio(directory / "minio"), Etcd(directory / "etcd")
+    yield minio, etcd
+    minio.kill()
+    etcd.kill()
+    shutil.rmtree(directory)
 
 
 @pytest.fixture
-def start_broker(tmp_path):
+def start_broker(tmp_path, request, monkeypatch):
     """Starts brokers with the given flags, each in a directory of its own."""
     brokers = []
 
     def start(*flags, **options):
         directory = tmp_path / f"broker-{len(brokers)}"
         directory.mkdir()
-        brokers.append(Broker(directory, *flags, **options))
+        if request.config.getoption("cluster"):
+            minio, etcd = request.getfixturevalue("shared_services")
+            minio.use(monkeypatch)
+            brokers.append(Cluster(directory, etcd, uuid.uuid4().hex, *flags, **options))
+        else:
+            brokers.append(Broker(directory, *flags, **options))
         return brokers[-1]
 
     yield start
     for broker in brokers:
         broker.drop_clients()
         broker.kill()
+        log = broker.log
         shutil.rmtree(broker.data_dir, ignore_errors=True)
-        assert "panicked" not in broker.log, broker.log
+        assert "panicked" not in log, log
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ MALFORMED = (
 RULES = [
     ("Geo-replication", r"replicated=true", OK, "405"),
     ("Geo-replication", r"replication.*elsewhere|with replication_clusters", "403", "412|404"),
-    ("Further brokers or clusters", r"/brokers/elsewhere", "200|list|string", f"405|{ABSENT}"),
+    ("Further clusters", r"/brokers/elsewhere", "200|list|string", f"405|{ABSENT}"),
     ("Policies that Ebbline would not enforce", r"^a new namespace with (encr|subscr|max_[ts]|topicD)", OK, "405"),
     ("Deletion of inactive topics", r"inactiveTopicPolicies.*true", f"{OK}|.*false.*", "405|null"),
     ("Retention with just one limit at 0", r"retention.*(10, .*: 0|: 0, .*: 5)", "400", OK),

@@ -66,9 +66,12 @@ class Role:
 
 
 def route_patterns():
-    """The first argument of every `.route(` but the console's. One that is not understood fails the test."""
-    sources = {path: path.read_text() for path in SOURCE.glob("admin/**/*.rs") if "console" not in path.name}
-    constants = dict(re.findall(r'const (\w+): &str = "(/.*?)";', "".join(sources.values())), CLUSTER="standalone")
+    """The first argument of every `.route(` but the console's and that for other nodes.
+
+    One that is not understood fails the test.
+    """
+    sources = {path: path.read_text() for path in SOURCE.glob("admin/**/*.rs") if path.stem not in ("console", "peer")}
+    constants = dict(re.findall(r'const (\w+): &str = "(/.*?)";', "".join(sources.values())))
     for path, source in sources.items():
         for call in re.finditer(r"\.route\(\s*(.+?),\s", source):
             before, argument = source[: call.start()], call[1]

@@ -2,9 +2,11 @@
 
 The archive holds a data directory as a crash left it, with every kind of file and record, and a backup of it.
 One named `bucket-N.tar.xz` holds such a directory and the objects of its bucket, and needs `minio` on the PATH.
+One named `cluster-N.tar.xz` holds the objects of a cluster's bucket and its keys in etcd, and needs `etcd` too.
 A sample that has been released is never written again.
 """
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -16,7 +18,8 @@ import pulsar
 from harness import Broker, eventually, receive
 from letterbox import TOPICS as OWN
 from letterbox import Box, nack
-from services import Minio
+from nodes import Cluster
+from services import Etcd, Minio
 from traffic import KIB, NAMESPACE, TOPICS, consume, create_subscription, numbered, publish, set_retention, subscribe
 
 YEAR_2200_MS = 7_258_118_400_000
@@ -35,7 +38,7 @@ def write_bulk(broker, client):
     consumer = subscribe(client, "bulk")
     consume(consumer, 700, lambda number: not keeps_bulk(number))
     consumer.close()
-    eventually(lambda: [*broker.data_dir.glob("*.cold")])
+    eventually(lambda: [*broker.data_dir.rglob("*.cold")])
     if "--object-store" not in broker.flags:
         eventually(lambda: any(path.stat().st_blocks < 48_000 for path in broker.data_dir.glob("*.seg")))
 
@@ -93,8 +96,7 @@ def write_table(broker, client):
     eventually(lambda: broker.call("GET", f"{TOPICS}/table/compaction")["status"] == "SUCCESS")
 
 
-def write(directory, *flags):
-    broker = Broker(directory, *flags)
+def write(broker, backup=None):
     try:
         client = broker.client()
         write_bulk(broker, client)
@@ -109,17 +111,24 @@ def write(directory, *flags):
         create_subscription(broker, "chunked")
         client.create_producer("chunked", chunking_enabled=True).send(CHUNKED)
         time.sleep(1)
-        broker.cli("backup", directory / "backup")
+        if backup:
+            broker.cli("backup", backup)
     finally:
         broker.kill()
         broker.drop_clients()
 
 
-def write_bucket(directory):
+def write_directory(directory):
+    write(Broker(directory), directory / "backup")
+    return ["data", "backup"]
+
+
+@contextlib.contextmanager
+def saving_bucket(directory):
     minio = Minio(directory / "minio")
     os.environ.update(minio.variables)
     try:
-        write(directory, "--object-store", "s3://data/bucket", "--durability", "bucket")
+        yield
         for name in minio.names("bucket"):
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
             (directory / name).write_bytes(minio.request("GET", f"data/{name}"))
@@ -127,10 +136,28 @@ def write_bucket(directory):
         minio.kill()
 
 
+def write_bucket(directory):
+    with saving_bucket(directory):
+        write(Broker(directory, "--object-store", "s3://data/bucket", "--durability", "bucket"))
+    return ["data", "bucket"]
+
+
+def write_cluster(directory):
+    etcd = Etcd(directory / "etcd")
+    try:
+        with saving_bucket(directory):
+            write(Cluster(directory / "nodes", etcd, "bucket"))
+        eventually(lambda: not etcd.control("get", "--prefix", "bucket/state/nodes/"))
+        (directory / "etcd.json").write_text(etcd.control("get", "--prefix", "", "--write-out", "json"))
+    finally:
+        etcd.kill()
+    return ["etcd.json", "bucket"]
+
+
 if __name__ == "__main__":
-    writer, folder = (write_bucket, "bucket") if Path(sys.argv[1]).name.startswith("bucket") else (write, "backup")
+    writers = {"format": write_directory, "bucket": write_bucket, "cluster": write_cluster}
     with tempfile.TemporaryDirectory() as scratch:
-        writer(Path(scratch))
+        names = writers[Path(sys.argv[1]).name.split("-")[0]](Path(scratch))
         with open(sys.argv[1], "xb") as archive:
-            tar = ["tar", "--create", "--xz", "--sparse", "--owner=0", "--group=0", "-C", scratch, "data", folder]
+            tar = ["tar", "--create", "--xz", "--sparse", "--owner=0", "--group=0", "-C", scratch, *names]
             subprocess.run(tar, stdout=archive, check=True)

@@ -109,7 +109,10 @@ def test_a_connection_ends_with_its_token_unless_that_is_renewed_for_the_same_ro
 
 def test_every_route_but_health_needs_a_token(broker):
     assert broker.request("GET", HEALTH) == (200, b"ok")
-    paths = [path for path in routes() if path != HEALTH] + [f"{HEALTH}/", f"{HEALTH}/../version", "/unknown"]
+    assert broker.request("GET", "/status.html") == (200, b"OK")
+    assert broker.request("POST", "/ebbline/v1/peer")[0] == 403
+    paths = [path for path in routes() if path not in (HEALTH, "/status.html")]
+    paths += [f"{HEALTH}/", f"{HEALTH}/../version", "/unknown"]
     answers = {(method, path): broker.request(method, path)[0] for path in paths for method in METHODS}
     assert {request: status for request, status in answers.items() if status != 401} == {}
 

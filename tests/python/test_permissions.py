@@ -14,6 +14,7 @@ ACME_TOPIC = "persistent://acme/apps/t"
 ACME_OWN = "/ebbline/v1/topics/acme/apps"
 # Any valid token may read these.
 HARMLESS = {f"/admin/v2/{name}" for name in ["brokers/health", "brokers/ready", "brokers/version", "clusters"]}
+HARMLESS |= {"/status.html"}
 LETTERS = "/ebbline/v1/topics/public/default/t/subscriptions/1/dead-letters"
 SCHEMAS = "/admin/v2/schemas/public/default/t"
 STATISTICS = ["stats", "internalStats", "partitioned-stats", "partitioned-internalStats"]
