@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, bail};
 use ebbline::client::{AdminClient, Connection};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::process::Process;
@@ -36,11 +37,11 @@ impl Broker {
     pub fn start_with(data_dir: &Path, flags: &[String], variables: &[(&str, String)]) -> anyhow::Result<Broker> {
         let binary = std::env::current_exe()?.with_file_name("ebbline");
         let mut command = Command::new(&binary);
-        command
-            .args(["serve", "--port", "0", "--http-port", "0", "--reclaim-grace", "0", "--data-dir"])
-            .arg(data_dir)
-            .args(flags)
-            .envs(variables.iter().cloned());
+        command.args(["serve", "--http-port", "0", "--reclaim-grace", "0", "--data-dir"]).arg(data_dir);
+        if !flags.iter().any(|flag| flag == "--port") {
+            command.args(["--port", "0"]);
+        }
+        command.args(flags).envs(variables.iter().cloned());
         let mut child = command
             .stderr(Stdio::piped())
             .spawn()
@@ -66,6 +67,14 @@ impl Broker {
             said = line;
         }
         bail!("the broker ended with {}: {said}", child.wait()?)
+    }
+
+    /// SIGTERM.
+    pub fn stop(mut self) -> anyhow::Result<()> {
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        let status = self.child.wait()?;
+        anyhow::ensure!(status.success(), "the broker ended with {status}");
+        Ok(())
     }
 
     pub async fn call(&self, method: &'static str, path: String, body: Value) -> anyhow::Result<Value> {

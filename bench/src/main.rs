@@ -4,6 +4,7 @@ mod acks;
 mod broker;
 mod bucket;
 mod catch_up;
+mod cluster;
 mod delay;
 mod fio;
 mod letters;
@@ -68,6 +69,8 @@ enum Benchmark {
     Scale(scale::Args),
     /// A broker with a bucket, against bare requests to the same MinIO
     Bucket(bucket::Args),
+    /// The wait for a receipt when a node or etcd goes, and CPU as nodes are added
+    Cluster(cluster::Args),
     /// Draw results that were printed with --json
     Plot { file: PathBuf },
 }
@@ -95,6 +98,7 @@ async fn main() -> anyhow::Result<()> {
             Benchmark::CatchUp(args) => catch_up::run(dir, args).await,
             Benchmark::Scale(args) => scale::run(dir, args).await,
             Benchmark::Bucket(args) => bucket::run(dir, args).await,
+            Benchmark::Cluster(args) => cluster::run(dir, args).await,
             Benchmark::Plot { file } => {
                 ensure!(cli.plots.is_some(), "say where to draw with --plots DIR");
                 let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(file)?)?);

@@ -1,8 +1,8 @@
-//! MinIO on loopback, and a proxy that makes it as slow as a bucket in a cloud.
+//! etcd and MinIO on loopback, and a proxy that makes MinIO as slow as a bucket in a cloud.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -62,6 +62,49 @@ impl Minio {
             _service: Service::start(&mut command, address, "/minio/health/cluster")?,
             endpoint: Endpoint(address),
         })
+    }
+}
+
+pub struct Etcd {
+    service: Option<Service>,
+    dir: PathBuf,
+    pub address: SocketAddr,
+    peer_address: SocketAddr,
+}
+
+impl Etcd {
+    pub fn start(dir: &Path) -> anyhow::Result<Etcd> {
+        let mut etcd =
+            Etcd { service: None, dir: dir.join("etcd"), address: free_address()?, peer_address: free_address()? };
+        etcd.restart()?;
+        Ok(etcd)
+    }
+
+    pub fn kill(&mut self) {
+        self.service = None;
+    }
+
+    pub fn restart(&mut self) -> anyhow::Result<()> {
+        let (url, peer) = (format!("http://{}", self.address), format!("http://{}", self.peer_address));
+        let mut command = Command::new("etcd");
+        command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url, "--listen-peer-urls", &peer]);
+        command.args(["--initial-advertise-peer-urls", &peer, "--initial-cluster", &format!("default={peer}")]);
+        self.service = Some(Service::start(command.arg("--data-dir").arg(&self.dir), self.address, "/health")?);
+        Ok(())
+    }
+
+    /// By its own count: the renewals of leases, and all other requests.
+    pub fn requests(&self) -> anyhow::Result<(f64, f64)> {
+        let metrics = AdminClient::new(&self.address.to_string(), &Default::default())?.get("/metrics")?;
+        let lines = metrics
+            .as_str()
+            .unwrap_or_default()
+            .lines()
+            .filter(|line| line.starts_with("grpc_server_msg_received_total"));
+        let (renewals, others): (Vec<_>, Vec<_>) = lines.partition(|line| line.contains("LeaseKeepAlive"));
+        ensure!(!others.is_empty(), "etcd does not count its requests");
+        let sum = |lines: Vec<&str>| lines.iter().filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum();
+        Ok((sum(renewals), sum(others)))
     }
 }
 
