@@ -68,7 +68,7 @@ impl Options {
 
     /// With this many log objects, a segment is left before it is full.
     pub(crate) fn objects_per_segment(&self) -> usize {
-        (self.segment_bytes >> 16).clamp(12, 512) as usize
+        (self.segment_bytes >> 17).clamp(12, 256) as usize
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

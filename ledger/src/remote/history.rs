@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::bucket::Bucket;
@@ -18,6 +19,9 @@ use crate::{Damage, Durability, Error};
 /// A writer sends no object this far ahead of the first that it has not had confirmed.
 pub(crate) const UPLOADS_IN_FLIGHT_MAX: u64 = 16;
 const READS_IN_FLIGHT: usize = 32;
+/// An object up to this size is read whole for its header, which saves a second request for its frames.
+const SMALL_OBJECT_BYTES: u64 = 64 << 10;
+const KEPT_OBJECTS_MAX: usize = 512;
 /// How often an epoch is read again because its writer has moved on meanwhile.
 const ATTEMPTS_MAX: usize = 100;
 const LOST_OBJECTS_MAX: usize = 1000;
@@ -32,6 +36,8 @@ pub(crate) struct Recoverable {
     pub epoch: u64,
     pub checkpoint: Rc<Checkpoint>,
     pub tail: Vec<(ObjectName, FrameRun)>,
+    /// The frames of some of those objects.
+    pub frames: BTreeMap<ObjectName, Bytes>,
     /// The objects of the tail that are missing or unreadable.
     pub lost: Vec<Damage>,
 }
@@ -91,23 +97,31 @@ pub(crate) struct History {
     client: Client,
     /// No object ever changes, so each is read once.
     headers: BTreeMap<(u64, u64), Result<LogHeader, Damage>>,
+    frames: BTreeMap<ObjectName, Bytes>,
     checkpoint: Option<((u64, u64), Rc<Checkpoint>)>,
     damage: Vec<Damage>,
 }
 
-async fn read_header(client: &Client, epoch: u64, number: u64) -> Result<Option<Result<LogHeader, Damage>>, Error> {
-    let found = client.get(ObjectName::Log { epoch, number }, Some(0..LOG_HEADER_BYTES + 1)).await?;
+/// Also returns what follows the header in the object's first `length` bytes.
+async fn read_start(
+    client: &Client,
+    epoch: u64,
+    number: u64,
+    length: u64,
+) -> Result<Option<(Result<LogHeader, Damage>, Bytes)>, Error> {
+    let found = client.get(ObjectName::Log { epoch, number }, Some(0..length.max(LOG_HEADER_BYTES + 1))).await?;
     let Some(bytes) = found else { return Ok(None) };
-    match LogHeader::decode(epoch, number, &bytes) {
-        Err(Error::Damaged(_)) if bytes.len() as u64 == LOG_HEADER_BYTES => Ok(Some(Ok(LogHeader::seal()))),
-        Err(Error::Damaged(damage)) => Ok(Some(Err(damage))),
-        header => Ok(Some(Ok(header?))),
-    }
+    let header = match LogHeader::decode(epoch, number, &bytes) {
+        Err(Error::Damaged(_)) if bytes.len() as u64 == LOG_HEADER_BYTES => Ok(LogHeader::seal()),
+        Err(Error::Damaged(damage)) => Err(damage),
+        header => Ok(header?),
+    };
+    Ok(Some((header, bytes.slice(bytes.len().min(LOG_HEADER_BYTES as usize)..))))
 }
 
 impl History {
     pub fn new(client: Client) -> History {
-        History { client, headers: BTreeMap::new(), checkpoint: None, damage: Vec::new() }
+        History { client, headers: BTreeMap::new(), frames: BTreeMap::new(), checkpoint: None, damage: Vec::new() }
     }
 
     /// All that have been claimed.
@@ -257,7 +271,10 @@ impl History {
                     Err(damage) => lost.push(damage),
                 }
             }
-            return Ok((Some(Recoverable { epoch, checkpoint, tail, lost }), walk.is_clean));
+            return Ok((
+                Some(Recoverable { epoch, checkpoint, tail, frames: self.frames.clone(), lost }),
+                walk.is_clean,
+            ));
         }
         Err(no_checkpoint(epoch))
     }
@@ -266,13 +283,22 @@ impl History {
     async fn read_listed(&mut self, epoch: u64, first: u64) -> Result<(), Error> {
         let after = ObjectName::Log { epoch, number: first - 1 }.to_string();
         let listed = self.client.list(&format!("{LOG}/{epoch:010}"), Some(after)).await?;
-        let unread = listed.into_iter().filter_map(|(name, _)| match name {
-            ObjectName::Log { number, .. } if !self.headers.contains_key(&(epoch, number)) => Some(number),
+        let unread = listed.into_iter().filter_map(|(name, size)| match name {
+            ObjectName::Log { number, .. } if !self.headers.contains_key(&(epoch, number)) => Some((number, size)),
             _ => None,
         });
-        let read = async |number| Ok::<_, Error>((number, read_header(&self.client, epoch, number).await?));
-        let read: Vec<_> = stream::iter(unread).map(read).buffered(READS_IN_FLIGHT).try_collect().await?;
-        self.headers.extend(read.into_iter().filter_map(|(number, header)| Some(((epoch, number), header?))));
+        let (client, room) = (&self.client, KEPT_OBJECTS_MAX.saturating_sub(self.frames.len()));
+        let read = async |(index, (number, size)): (usize, (u64, u64))| {
+            let length = if index < room && size <= SMALL_OBJECT_BYTES { size } else { 0 };
+            Ok::<_, Error>((number, read_start(client, epoch, number, length).await?))
+        };
+        let read: Vec<_> = stream::iter(unread.enumerate()).map(read).buffered(READS_IN_FLIGHT).try_collect().await?;
+        for (number, (header, rest)) in read.into_iter().filter_map(|(number, found)| Some((number, found?))) {
+            if header.as_ref().is_ok_and(|header| header.run.length > 0 && header.run.length == rest.len() as u64) {
+                self.frames.insert(ObjectName::Log { epoch, number }, rest);
+            }
+            self.headers.insert((epoch, number), header);
+        }
         Ok(())
     }
 
@@ -286,7 +312,7 @@ impl History {
             let header = match self.headers.get(&(epoch, number)) {
                 Some(known) => Some(known.clone()),
                 // A listing may leave out what was written while it ran.
-                None => read_header(&self.client, epoch, number).await?,
+                None => read_start(&self.client, epoch, number, 0).await?.map(|(header, _)| header),
             };
             let is_end = |header: &LogHeader| header.kind != LogKind::Frames;
             match header {

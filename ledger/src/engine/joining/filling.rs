@@ -27,11 +27,18 @@ async fn write(disk: &dyn Disk, file: FileName, offset: u64, bytes: &[u8]) -> Re
 }
 
 /// Writes the frames to their segments' files, and returns the objects that are missing.
-async fn download(disk: &dyn Disk, client: &Client, runs: &[(ObjectName, FrameRun)]) -> Result<Vec<Damage>, Error> {
+async fn download(
+    disk: &dyn Disk,
+    client: &Client,
+    state: &Recoverable,
+    runs: &[(ObjectName, FrameRun)],
+) -> Result<Vec<Damage>, Error> {
     let copy = async |&(object, run): &(ObjectName, FrameRun)| {
-        let Some(frames) = client.get(object, Some(LOG_HEADER_BYTES..LOG_HEADER_BYTES + run.length)).await? else {
-            return Ok(Some(Damage::missing_object(object)));
+        let frames = match state.frames.get(&object) {
+            Some(frames) => Some(frames.clone()),
+            None => client.get(object, Some(LOG_HEADER_BYTES..LOG_HEADER_BYTES + run.length)).await?,
         };
+        let Some(frames) = frames else { return Ok(Some(Damage::missing_object(object))) };
         write(disk, FileName::Log(run.segment), run.offset, &frames).await.map(|()| None)
     };
     let (mut copies, mut missing) = (stream::iter(runs).map(copy).buffered(UPLOADS_IN_FLIGHT_MAX as usize), Vec::new());
@@ -71,7 +78,7 @@ pub(super) async fn mend(disk: &dyn Disk, client: &Client, local: &Local, found:
         return Ok(false);
     }
     tracing::warn!("damage in {damage}; the bucket's copy is written over it");
-    download(disk, client, &runs).await.map(|_| true)
+    download(disk, client, state, &runs).await.map(|_| true)
 }
 
 /// Returns the objects of the tail that are lost.
@@ -105,7 +112,7 @@ pub(super) async fn fill(
         for &(object, run) in &runs {
             holdings.add_data(run.segment, Piece { object, offset: run.offset, length: run.length });
         }
-        lost = [state.lost.clone(), download(disk, client, &runs).await?].concat();
+        lost = [state.lost.clone(), download(disk, client, state, &runs).await?].concat();
     }
     let contents = manifest::encode_file(&header, &snapshot.encode());
     change(disk, Change::Put(FileName::Manifest.to_string(), contents), FileName::Manifest).await?;
