@@ -15,6 +15,7 @@ mod follower;
 mod keeper;
 mod letter_routes;
 mod listing;
+mod lookups;
 mod member;
 mod metadata;
 mod namespaces;

@@ -10,12 +10,13 @@ use super::directory::Directory;
 use super::errands;
 use super::follower::Follower;
 use super::listing::placements_of;
+use super::lookups::Lookups;
 use super::metadata::{DeletionRecord, InCatalogue, Metadata, MetadataStore, check_records};
 use super::namespaces::{Namespaces, default_namespace};
 use super::orphans::adopt_at_start;
 use super::permissions::Permissions;
 use super::policies::PolicyLevels;
-use super::router::{MOVING_TIME, Router, sync};
+use super::router::{Router, sync};
 use super::schemas::Schemas;
 use super::shards::{Openings, Shards};
 use super::topics::Topics;
@@ -46,6 +47,7 @@ pub struct Node {
     pub origins: Arc<Origins>,
     pub letters: Arc<LetterReader>,
     pub replayer: Arc<Replayer>,
+    lookups: Lookups,
     mover: Arc<Mover>,
     /// Whoever runs it owns it, so that an edit fails once it has ended.
     follower: Weak<Follower>,
@@ -123,6 +125,7 @@ impl Node {
                 settings,
             },
             openings: Openings::default(),
+            lookups: Lookups::default(),
             follower: Arc::downgrade(&follower),
             commons,
             cluster,
@@ -208,7 +211,7 @@ impl Node {
     pub async fn look_up(&self, name: &TopicName) -> Result<Option<Addresses>> {
         self.metadata.namespace(&name.namespace)?;
         let Some(cluster) = &self.cluster else { return Ok(None) };
-        Ok(Some(cluster.server_of(self.topics.shard_of(name), MOVING_TIME).await?.addresses))
+        Ok(Some(self.lookups.node_of(cluster, self.topics.shard_of(name)).await?.addresses))
     }
 
     /// Checks all that must hold between requests. It is slow, and is for tests.
