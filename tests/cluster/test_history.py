@@ -142,9 +142,11 @@ def test_messages_flow_without_etcd_and_nothing_moves(cluster, etcd):
     history, shards = History(cluster), cluster.shards()
     # The node that has made the last change gives its turn back a little later.
     time.sleep(1)
-    requests = etcd.requests()
-    history.progress()
-    assert etcd.requests() == requests
+    requests, began = etcd.requests(), time.monotonic()
+    for _ in range(3):
+        history.progress()
+    # Each node asks once a second whether its watch is up to date.
+    assert etcd.requests() - requests <= 3 * (time.monotonic() - began + 1)
     etcd.kill()
     eventually(lambda: not any(cluster.status(node)["etcdAnswers"] for node in cluster.nodes))
     history.progress()

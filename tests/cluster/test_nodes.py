@@ -76,6 +76,8 @@ def test_any_node_answers_for_all_partitions_and_counts_only_its_own(cluster):
         assert node.call("GET", "/admin/v2/brokers/standalone") == sorted(map(name_of, cluster.nodes))
         assert node.call("GET", "/status.html") == b"OK"
         assert metric(node, "pulsar_in_messages_total") == 3
+        for alarm in ["ebbline_unserved_shards", "ebbline_etcd_failing", "ebbline_metadata_outdated"]:
+            assert f'{alarm}{{cluster="standalone"}} 0' in node.call("GET", "/metrics").decode()
     assert cluster.cli("consume", "t", "-s", "s", "-n", 9).stdout == "x\n" * 9
     assert "snapshot of etcd" in cluster.cli("backup", cluster.data_dir / "backup", check=False).stderr
 
@@ -187,7 +189,9 @@ def test_letters_and_replays_cross_nodes_exactly_once_under_kills(cluster):
 @pytest.mark.timeout(900)
 def test_the_java_scenarios(start_cluster, etcd):
     cluster = start_cluster(etcd, "--reclaim-grace", "60s")
-    subprocess.run([ROOT / "tests/clients/java/run"], env=cluster.environment, check=True)
+    # These two are about there being one broker, which a port mapping can hide.
+    others = "-Dtest=*Test,!AdminTenantsTest#describesOneClusterWithOneBroker,!TopicsTest#advertisedAddress"
+    subprocess.run([ROOT / "tests/clients/java/run", others], env=cluster.environment, check=True)
 
 
 def test_the_local_cluster_starts_and_leaves_nothing():

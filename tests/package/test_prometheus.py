@@ -31,8 +31,11 @@ def test_the_rules_are_valid_and_use_metrics_that_exist(broker):
     subprocess.run(["promtool", "check", "rules", RULES], check=True)
     used = set(re.findall(r"\b(?:ebbline|pulsar)_\w+", RULES.read_text()))
     assert len(used) >= 7
-    # Only a broker with a bucket has these two, and tests/bucket looks for them.
+    # Only a broker with a bucket has the first two, and only a node the others. Their own tests look for them.
     assert used - set(re.findall(r"^\w+", scrape(broker), re.M)) == {
         "ebbline_bucket_failing",
         "ebbline_unuploaded_bytes",
+        "ebbline_unserved_shards",
+        "ebbline_etcd_failing",
+        "ebbline_metadata_outdated",
     }

@@ -81,7 +81,8 @@ async fn replace(nodes: &mut Nodes, client: &mut PythonClient, how: Leaving) -> 
 }
 
 pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
-    let mut nodes = Nodes::start(dir, 3, args.topics).await?;
+    let mut nodes =
+        Nodes::start(dir, 3, args.topics, vec!["--upload-interval".into(), args.upload_interval.clone()]).await?;
     let (mut client, mut waits) = (PythonClient::start(&nodes, args)?, BTreeMap::<&str, Vec<f64>>::new());
     let progress = report::progress("failover", 4 * args.rounds);
     client.longest_wait().await?;

@@ -31,6 +31,9 @@ pub struct Args {
     /// How long etcd is down
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = report::seconds)]
     outage: Duration,
+    /// The nodes' own, in the failover part. At their default, six shards make more requests than MinIO takes on two cores
+    #[arg(long, value_name = "TIME", default_value = "50ms")]
+    upload_interval: String,
     /// What each round of the scaling part publishes
     #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = clap::value_parser!(u64).range(1..))]
     volume: u64,

@@ -23,15 +23,16 @@ pub struct Nodes {
     pub etcd: Etcd,
     minio: Minio,
     topics: Vec<String>,
+    flags: Vec<String>,
     dir: TempDir,
 }
 
 impl Nodes {
     /// Each topic has a subscription, so that what is published stays.
-    pub async fn start(dir: &Path, count: usize, topics: u64) -> anyhow::Result<Nodes> {
+    pub async fn start(dir: &Path, count: usize, topics: u64, flags: Vec<String>) -> anyhow::Result<Nodes> {
         let (dir, topics) = (TempDir::new_in(dir)?, (0..topics).map(|number| format!("t{number}")).collect());
         let (etcd, minio) = (Etcd::start(dir.path())?, Minio::start(dir.path())?);
-        let mut nodes = Nodes { brokers: Vec::new(), etcd, minio, topics, dir };
+        let mut nodes = Nodes { brokers: Vec::new(), etcd, minio, topics, flags, dir };
         for _ in 0..count {
             nodes.add("0")?;
         }
@@ -46,7 +47,7 @@ impl Nodes {
     pub fn add(&mut self, port: &str) -> anyhow::Result<()> {
         let (etcd, bucket) = (self.etcd.address.to_string(), format!("s3://{BUCKET}/cluster"));
         let flags = ["--etcd", &etcd, "--object-store", &bucket, "--port", port].map(String::from);
-        let data_dir = TempDir::new_in(&self.dir)?.keep();
+        let (flags, data_dir) = ([&flags, &self.flags[..]].concat(), TempDir::new_in(&self.dir)?.keep());
         self.brokers.push(Broker::start_with(&data_dir, &flags, &self.minio.endpoint.variables())?);
         Ok(())
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Args;
 use super::nodes::Nodes;
-use crate::report::{self, MIB, median, rounded};
+use crate::report::{self, MIB, median};
 
 const NODE_COUNTS: [usize; 3] = [1, 3, 6];
 
@@ -16,11 +16,11 @@ struct Round {
     mib_per_second: f64,
     writes_per_gib: f64,
     renewals_per_second: f64,
-    other_etcd_requests: f64,
+    other_requests_per_second: f64,
 }
 
 async fn round(dir: &Path, count: usize, args: &Args) -> anyhow::Result<Round> {
-    let nodes = Nodes::start(dir, count, args.topics).await?;
+    let nodes = Nodes::start(dir, count, args.topics, Vec::new()).await?;
     let mut producers = nodes.producers().await?;
     producers.publish(args.volume << 18).await?;
     let writes = nodes.brokers[0].storage("/bucketRequests/put").await?;
@@ -33,7 +33,7 @@ async fn round(dir: &Path, count: usize, args: &Args) -> anyhow::Result<Round> {
         mib_per_second: mib / seconds,
         writes_per_gib: (nodes.brokers[0].storage("/bucketRequests/put").await? - writes) as f64 / mib * 1024.0,
         renewals_per_second: (etcd_after.0 - etcd.0) / seconds,
-        other_etcd_requests: etcd_after.1 - etcd.1,
+        other_requests_per_second: (etcd_after.1 - etcd.1) / seconds,
     })
 }
 
@@ -55,7 +55,7 @@ pub async fn run(dir: &Path, args: &Args) -> anyhow::Result<Value> {
             "mibPerSecond": of(|round| round.mib_per_second),
             "bucketWritesPerGib": of(|round| round.writes_per_gib),
             "leaseRenewalsPerSecond": of(|round| round.renewals_per_second),
-            "otherEtcdRequests": rounded(own.iter().map(|round| round.other_etcd_requests).sum()),
+            "otherEtcdRequestsPerSecond": of(|round| round.other_requests_per_second),
         });
     }
     Ok(results)

@@ -74,7 +74,8 @@ impl Run {
         if is_repeated {
             outcome = self.attempt(&step, &[]).await;
         }
-        let is_confirmed = outcome.is_ok();
+        // A nack has no answer, and is dropped if its consumer has just been sent away.
+        let is_confirmed = outcome.is_ok() && (faults.is_empty() || !matches!(step, Step::Nack(..)));
         if faults.is_empty() || is_repeated {
             self.judge.expect(outcome);
         }
