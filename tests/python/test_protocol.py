@@ -105,7 +105,7 @@ def test_too_many_properties_on_a_producer_are_refused(raw):
     assert refusal[2] == wire.NOT_ALLOWED and b"properties" in refusal[3]
 
 
-@pytest.mark.parametrize("number", [50, 99], ids=["transaction", "unknown"])
+@pytest.mark.parametrize("number", [58, 99], ids=["between-brokers", "unknown"])
 def test_an_unsupported_command_is_refused_and_the_connection_lives(raw, number):
     raw.write(number, {1: 77})
     refusal = raw.expect(wire.ERROR)

@@ -17,6 +17,11 @@ pub fn identify(app: &App, headers: &HeaderMap, certified: Option<&str>) -> Resu
     app.site.authenticator.identify(token, certified, app.node.commons.clock.now().wall.0)
 }
 
+/// By these every role finds the transaction coordinators.
+pub fn is_a_lookup(method: &Method, route: &str) -> bool {
+    method == Method::GET && (route.starts_with("/lookup/") || route.ends_with("{topic}/partitions"))
+}
+
 /// `route` is the pattern that matched, so no name that a user chose is in it.
 pub fn authorize(app: &App, who: &Identity, method: &Method, route: &str, tenant: &str, namespace: &str) -> Result<()> {
     let permissions = &app.node.permissions;

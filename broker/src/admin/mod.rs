@@ -23,6 +23,7 @@ mod storage;
 mod subscriptions;
 mod topic_stats;
 mod topics;
+mod transactions;
 
 use std::sync::Arc;
 
@@ -59,6 +60,7 @@ pub fn routes(node: Arc<Node>, site: Arc<Site>) -> Router {
         storage::routes,
         metrics::routes,
         overview::routes,
+        transactions::routes,
     ];
     let routes = groups.into_iter().fold(Router::new(), |routes, group: fn() -> Routes| routes.merge(group()));
     routes

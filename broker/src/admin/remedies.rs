@@ -45,6 +45,10 @@ pub fn explain(name: &TopicName, Hold { by, bytes, messages }: Hold) -> Explaine
         HeldBy::Retention => {
             ("retention", "retention policy".into(), format!("admin topicPolicies set-retention {topic} -s 0 -t 0"))
         }
+        HeldBy::Transaction(id) => {
+            let abort = format!("admin transactions abort-transaction -m {} -l {}", id.coordinator, id.number);
+            ("transaction", id.to_string(), abort)
+        }
         HeldBy::Grace => ("grace", "recently released".into(), format!("admin topics trim-topic {topic}")),
     };
     let origin = if let HeldBy::DeadLetters(origin) = by { Some(origin) } else { None };

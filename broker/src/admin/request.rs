@@ -18,6 +18,7 @@ use super::{access, names};
 use crate::model::listener::Addresses;
 use crate::model::name::{Namespace, TopicName, check_subscription};
 use crate::model::refusal::{Refusal, Result, is_not_found};
+use crate::model::transaction::names_coordinators;
 use crate::node::auth::Identity;
 use crate::node::site::Site;
 use crate::node::{Node, PlacedTopic, Scope, TopicRequest};
@@ -75,7 +76,9 @@ impl FromRequest<App> for Call {
             ..Refusal::invalid(rejection.body_text())
         })?;
         let call = Call { node: app.node.clone(), site: app.site.clone(), identity, host, path, query, body };
-        access::authorize(app, &call.identity, &method, &route, call.text("tenant"), call.text("namespace"))?;
+        if !(access::is_a_lookup(&method, &route) && call.topic_name().is_ok_and(|name| names_coordinators(&name))) {
+            access::authorize(app, &call.identity, &method, &route, call.text("tenant"), call.text("namespace"))?;
+        }
         Ok(call)
     }
 }

@@ -59,7 +59,7 @@ async fn remove(call: Call) -> Reply {
 
 async fn partition_count(call: Call) -> Reply {
     let name = call.topic_name()?;
-    let partitions = call.node.topics.partition_count(&name, call.flag("checkAllowAutoCreation")).await?;
+    let partitions = call.node.partition_count(&name, call.flag("checkAllowAutoCreation")).await?;
     match call.node.metadata.partitioned(&name) {
         Some(record) if !record.properties.is_empty() => json(record),
         _ => json(json!({ "partitions": partitions })),

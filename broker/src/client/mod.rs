@@ -5,6 +5,7 @@ mod credentials;
 mod failure;
 mod http;
 mod pulsar;
+mod transactions;
 
 pub use brokers::Brokers;
 pub use credentials::Credentials;

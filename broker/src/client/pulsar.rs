@@ -110,8 +110,12 @@ impl Connection {
         self.outbox.send(command);
     }
 
+    pub fn send_with(&self, command: &commands::Send, entry: &Bytes) {
+        self.outbox.send_with(command, entry);
+    }
+
     pub fn publish(&self, producer_id: u64, sequence_id: u64, entry: &Bytes) {
-        self.outbox.send_with(&commands::Send { producer_id, sequence_id, ..Default::default() }, entry);
+        self.send_with(&commands::Send { producer_id, sequence_id, ..Default::default() }, entry);
     }
 
     async fn fill(&mut self) -> anyhow::Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::etcd::{Entry, Etcd, Listing, Version};
@@ -13,6 +13,7 @@ use super::records::{FORMAT, HEAD, RECORDS, STATE};
 use super::roster::{Entries, Roster};
 use crate::model::ids::Revision;
 use crate::model::refusal::{Refusal, Result};
+use crate::shard::Watched;
 use crate::shard::storage::records::Changes;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -33,7 +34,7 @@ pub type Updates = mpsc::Receiver<Update>;
 pub struct Mirror {
     etcd: Arc<dyn Etcd>,
     cluster_id: u64,
-    roster: watch::Sender<Arc<Roster>>,
+    roster: Watched<Arc<Roster>>,
     updates: mpsc::Sender<Update>,
 }
 
@@ -52,23 +53,16 @@ fn add_record(changes: &mut Changes, Entry { key, value, .. }: Entry) -> Result<
 impl Mirror {
     pub fn new(etcd: Arc<dyn Etcd>, cluster_id: u64) -> (Mirror, Updates) {
         let (updates, receiver) = mpsc::channel(UPDATES_QUEUED_MAX);
-        (Mirror { etcd, cluster_id, roster: watch::Sender::default(), updates }, receiver)
+        (Mirror { etcd, cluster_id, roster: Watched::default(), updates }, receiver)
     }
 
     pub fn roster(&self) -> Arc<Roster> {
-        self.roster.borrow().clone()
+        self.roster.read().clone()
     }
 
     /// Returns the first result that `look` has, now or after a change.
-    pub async fn until<T>(&self, mut look: impl FnMut(&Arc<Roster>) -> Option<T>) -> T {
-        let mut changes = self.roster.subscribe();
-        loop {
-            let roster = changes.borrow_and_update().clone();
-            if let Some(result) = look(&roster) {
-                return result;
-            }
-            changes.changed().await.expect("the sender is here");
-        }
+    pub async fn until<T>(&self, look: impl FnMut(&Arc<Roster>) -> Option<T>) -> T {
+        self.roster.until(look).await
     }
 
     pub async fn until_version(&self, version: Version) -> Arc<Roster> {
@@ -91,7 +85,7 @@ impl Mirror {
             }
             self.pass_on(Update { revision: new.head.revision, changes, is_whole: true }).await;
         }
-        self.roster.send_replace(Arc::new(new));
+        self.roster.set(Arc::new(new));
         Ok(())
     }
 
@@ -144,7 +138,7 @@ impl Mirror {
             if new.head != old.head {
                 self.pass_on(Update { revision: new.head.revision, changes, is_whole: false }).await;
             }
-            self.roster.send_replace(Arc::new(new));
+            self.roster.set(Arc::new(new));
         }
         Err(Refusal::try_again("the watch of etcd has ended"))
     }

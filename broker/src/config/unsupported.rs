@@ -19,7 +19,7 @@ const RESTRICTING: [(&str, &str, &str); 9] = [
 ];
 
 /// Parts of the names of keys whose absence an application or an operator would notice.
-const NOTICEABLE: [&str; 15] = [
+const NOTICEABLE: [&str; 14] = [
     "auth",
     "role",
     "token",
@@ -27,7 +27,6 @@ const NOTICEABLE: [&str; 15] = [
     "maxpublishrate",
     "httprequestslimit",
     "deleteinactivetopicsenabled",
-    "transactioncoordinatorenabled",
     "functionsworkerenabled",
     "websocketserviceenabled",
     "offloaddriver",

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::refusal::Refusal;
 use super::time::Wall;
+use super::transaction::TransactionId;
 
 /// How Pulsar's geo-replication names its producers.
 pub const REPLICATOR_PREFIX: &str = "pulsar.repl";
@@ -36,6 +37,7 @@ pub struct Description {
     pub replays: u32,
     /// Pulsar's brokers speak to each other in markers, which are not messages for anyone here.
     pub is_marker: bool,
+    pub transaction: Option<TransactionId>,
 }
 
 impl Description {

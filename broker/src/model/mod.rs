@@ -14,4 +14,5 @@ pub mod stats;
 pub mod subscription_type;
 pub mod tags;
 pub mod time;
+pub mod transaction;
 pub mod units;

@@ -21,7 +21,11 @@ pub enum ServerError {
     InvalidTopicName = 17,
     IncompatibleSchema = 18,
     ConsumerAssign = 19,
+    CoordinatorNotFound = 20,
+    InvalidTransactionStatus = 21,
     NotAllowed = 22,
+    TransactionConflict = 23,
+    TransactionNotFound = 24,
     ProducerFenced = 25,
 }
 
@@ -73,6 +77,9 @@ refusals! {
     quota: QuotaExceeded, 412;
     unprocessable: NotAllowed, 422;
     invalid_schema: IncompatibleSchema, 422;
+    no_transaction: TransactionNotFound, 404;
+    transaction_ending: InvalidTransactionStatus, 409;
+    transaction_conflict: TransactionConflict, 409;
     storage: Persistence, 500;
     try_again: ServiceNotReady, 503;
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::records::{Origin, Properties};
 use super::time::Wall;
+use super::transaction::TransactionId;
 
 /// Pulsar writes -1 for a figure that does not apply.
 fn or_minus_one<T: Serialize, S: Serializer>(figure: &Option<T>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -75,6 +76,11 @@ pub struct TopicStats {
     pub dead_letters_held: u64,
     pub total_msg_deduplicated: u64,
     pub total_sends_refused: u64,
+    pub ongoing_txn_count: usize,
+    pub committed_txn_count: u64,
+    pub aborted_txn_count: u64,
+    /// Those that no consumer gets until a transaction ends: its own, and all that came after its first.
+    pub msg_withheld: u64,
     pub publishers: Vec<PublisherStats>,
     /// Also where the list is left out.
     #[serde(skip)]
@@ -226,6 +232,7 @@ pub enum HeldBy {
     Compaction { has_threshold: bool },
     Retention,
     Grace,
+    Transaction(TransactionId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

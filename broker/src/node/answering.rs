@@ -20,6 +20,10 @@ use super::requests::{
     FirstUnuploaded, InternalStats, ListScheduled, ListSubscriptions, ReadEntry, ReadKeys, Settle, Size, Stats,
     SubscriptionProperties, Summarize, Terminate, TopicProperties, UsageOfShard,
 };
+use super::transactions::EndOnTopics;
+use super::transactions::requests::{
+    Add, Begin, CoordinatorFigures, End, FindUnknown, IsClaimed, ListTransactions, TransactionsOnTopic,
+};
 use crate::cluster::Cluster;
 use crate::cluster::peers::{Answer, Envelope, Request, decode, encode};
 use crate::model::ids::ShardId;
@@ -97,6 +101,13 @@ async fn of_shard(node: &Node, shard: ShardId, envelope: &Envelope) -> Result<By
         ConfirmDeletion::NAME => perform::<ConfirmDeletion>(node, shard, bytes).await,
         Settle::NAME => perform::<Settle>(node, shard, bytes).await,
         UsageOfShard::NAME => perform::<UsageOfShard>(node, shard, bytes).await,
+        Begin::NAME => perform::<Begin>(node, shard, bytes).await,
+        Add::NAME => perform::<Add>(node, shard, bytes).await,
+        End::NAME => perform::<End>(node, shard, bytes).await,
+        EndOnTopics::NAME => perform::<EndOnTopics>(node, shard, bytes).await,
+        FindUnknown::NAME => perform::<FindUnknown>(node, shard, bytes).await,
+        ListTransactions::NAME => perform::<ListTransactions>(node, shard, bytes).await,
+        CoordinatorFigures::NAME => perform::<CoordinatorFigures>(node, shard, bytes).await,
         AddOrigin::NAME => {
             let request = decode(bytes)?;
             Ok(encode(&router.here::<AddOrigin, _>(shard, |shard| node.origins.add_here(shard, &request)).await))
@@ -113,7 +124,8 @@ async fn of_shard(node: &Node, shard: ShardId, envelope: &Envelope) -> Result<By
             TopicProperties, ListSubscriptions, DurableSubscriptions, SubscriptionProperties,
             CountClients, Compaction,
             Stats, InternalStats, Summarize, Size, ExplainStorage, FirstUnuploaded,
-            AskForRoom, CountLetters, OldestLetter, ListLetters, DiscardLetters
+            AskForRoom, CountLetters, OldestLetter, ListLetters, DiscardLetters,
+            TransactionsOnTopic, IsClaimed
         },
     }
 }

@@ -1,17 +1,24 @@
-//! Doing for topics what needs a second topic.
+//! Doing for topics what needs a second topic, or a coordinator.
 
 use std::sync::Arc;
 
 use super::dead_letters::{Mover, Replayer};
+use super::transactions::Coordinators;
 use crate::shard::{Errands, Shard, TopicHandle};
-use crate::topic::Errand;
+use crate::topic::{Errand, Topic};
+
+pub struct Helpers {
+    pub mover: Mover,
+    pub replayer: Arc<Replayer>,
+    pub coordinators: Arc<Coordinators>,
+}
 
 /// Ends when the shard's store does.
-pub async fn run(shard: Arc<Shard>, mut errands: Errands, mover: Arc<Mover>, replayer: Arc<Replayer>) {
+pub async fn run(shard: Arc<Shard>, mut errands: Errands, helpers: Arc<Helpers>) {
     let serve = async {
         while let Some((id, errand)) = errands.recv().await {
             if let Some(topic) = shard.topic(id) {
-                tokio::spawn(perform(topic, errand, mover.clone(), replayer.clone()));
+                tokio::spawn(perform(topic, errand, helpers.clone()));
             }
         }
     };
@@ -22,15 +29,19 @@ pub async fn run(shard: Arc<Shard>, mut errands: Errands, mover: Arc<Mover>, rep
     }
 }
 
-async fn perform(topic: Arc<TopicHandle>, errand: Errand, mover: Arc<Mover>, replayer: Arc<Replayer>) {
+async fn perform(topic: Arc<TopicHandle>, errand: Errand, helpers: Arc<Helpers>) {
     match errand {
         Errand::MoveOutgoing { subscription } => {
-            let outcome = mover.move_outgoing(&topic, &subscription).await;
+            let outcome = helpers.mover.move_outgoing(&topic, &subscription).await;
             topic.apply(|topic, cx| topic.finish_move(cx, &subscription, outcome)).await;
         }
         Errand::ReplayDeadLetters { subscription } => {
-            let done = replayer.replay_by_policy(&topic, &subscription).await;
+            let done = helpers.replayer.replay_by_policy(&topic, &subscription).await;
             topic.apply(|topic, cx| topic.finish_replay(cx, &subscription, done)).await;
+        }
+        Errand::AskAboutTransactions(ids) => {
+            helpers.coordinators.abort_unknown(&topic, &ids).await;
+            topic.apply(Topic::finish_asking_about_transactions).await;
         }
     }
 }

@@ -4,16 +4,16 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, watch};
+use tokio::sync::Mutex;
 use tokio::task::coop;
 
 use super::directory::{Directory, PlacedTopic};
-use super::metadata::{DeletionRecord, Metadata, PlacementRecord, check_records};
+use super::metadata::{DeletionRecord, Following, Metadata, PlacementRecord, check_records};
 use super::policies::PolicyLevels;
 use super::scope::Scope;
 use super::shards::Shards;
 use crate::cluster::{Update, Updates};
-use crate::model::ids::{Revision, ShardId, TopicAddress};
+use crate::model::ids::{ShardId, TopicAddress};
 use crate::model::name::{Namespace, TopicName};
 use crate::model::policy::Policies;
 use crate::model::records::{NamespaceRecord, TenantRecord};
@@ -29,7 +29,7 @@ pub struct Follower {
     pub(super) commons: Commons,
     /// Only there can the metadata be older than a shard.
     pub(super) is_in_a_cluster: bool,
-    pub(super) applied: watch::Sender<Revision>,
+    pub(super) applied: Following,
     /// A shard is added between two updates.
     pub(super) turn: Mutex<()>,
 }
@@ -82,7 +82,7 @@ impl Follower {
         for topic in restricted.iter().flat_map(|namespace| self.here(self.directory.topics_in(namespace))) {
             topic.apply(Topic::unload).await;
         }
-        self.applied.send_replace(revision);
+        self.applied.note_applied(revision);
         Ok(())
     }
 

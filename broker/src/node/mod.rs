@@ -33,6 +33,7 @@ mod scope;
 mod shards;
 pub mod site;
 mod topics;
+pub mod transactions;
 
 pub use answering::answer;
 pub use asking::TopicRequest;

@@ -7,7 +7,7 @@ use ledger::Store;
 
 use super::dead_letters::{LetterReader, Mover, Origins, Replayer, Transfers};
 use super::directory::Directory;
-use super::errands;
+use super::errands::{self, Helpers};
 use super::follower::Follower;
 use super::listing::placements_of;
 use super::lookups::Lookups;
@@ -20,13 +20,15 @@ use super::router::{Router, sync};
 use super::schemas::Schemas;
 use super::shards::{Openings, Shards};
 use super::topics::Topics;
+use super::transactions::{Coordinators, finish_decided};
 use crate::cluster::{Cluster, Update};
 use crate::model::ids::{Revision, ShardId};
 use crate::model::listener::Addresses;
 use crate::model::name::TopicName;
 use crate::model::policy::Policies;
-use crate::model::refusal::Result;
+use crate::model::refusal::{Refusal, Result};
 use crate::model::settings::Settings;
+use crate::model::transaction::names_coordinators;
 use crate::shard::storage::records::Changes;
 use crate::shard::{Clock, Commons, Loaded, OpenError, Shard, Unloaded};
 
@@ -48,7 +50,8 @@ pub struct Node {
     pub letters: Arc<LetterReader>,
     pub replayer: Arc<Replayer>,
     lookups: Lookups,
-    mover: Arc<Mover>,
+    pub coordinators: Arc<Coordinators>,
+    helpers: Arc<Helpers>,
     /// Whoever runs it owns it, so that an edit fails once it has ended.
     follower: Weak<Follower>,
 }
@@ -110,13 +113,10 @@ impl Node {
             schemas: schemas.clone(),
             letters: letters.clone(),
         });
+        let coordinators = Arc::new(Coordinators { router: router.clone() });
+        let mover = Mover { transfers, topics: topics.clone(), origins: origins.clone(), schemas: schemas.clone() };
         let node = Node {
-            mover: Arc::new(Mover {
-                transfers,
-                topics: topics.clone(),
-                origins: origins.clone(),
-                schemas: schemas.clone(),
-            }),
+            helpers: Arc::new(Helpers { mover, replayer: replayer.clone(), coordinators: coordinators.clone() }),
             permissions: Permissions { metadata: metadata.clone() },
             namespaces: Namespaces {
                 metadata: metadata.clone(),
@@ -139,6 +139,7 @@ impl Node {
             origins,
             letters,
             replayer,
+            coordinators,
         };
         (Arc::new(node), follower)
     }
@@ -181,7 +182,8 @@ impl Node {
 
     pub(super) async fn add_shard(&self, follower: &Follower, id: ShardId, loaded: Loaded) -> Arc<Shard> {
         let (shard, errands) = follower.add_shard(id, loaded).await;
-        tokio::spawn(errands::run(shard.clone(), errands, self.mover.clone(), self.replayer.clone()));
+        tokio::spawn(errands::run(shard.clone(), errands, self.helpers.clone()));
+        tokio::spawn(finish_decided(shard.clone(), self.router.clone()));
         self.metadata.note_checked();
         shard
     }
@@ -207,11 +209,29 @@ impl Node {
         }
     }
 
-    /// The node that serves a topic, once one does. `None` on a single broker.
+    /// How many partitions a client should use, or how many coordinators.
+    pub async fn partition_count(&self, name: &TopicName, may_create: bool) -> Result<u32> {
+        match (names_coordinators(name), name.partition_index()) {
+            (true, None) => Ok(self.coordinators.count().into()),
+            (true, Some(_)) => Ok(0),
+            (false, _) => self.topics.partition_count(name, may_create).await,
+        }
+    }
+
+    /// The node that serves a topic or a coordinator, once one does. `None` on a single broker.
     pub async fn look_up(&self, name: &TopicName) -> Result<Option<Addresses>> {
+        if names_coordinators(name) {
+            let shard = self.coordinators.shard_of(name.partition_index().unwrap_or(0).into());
+            return self.node_of(shard.map_err(Refusal::not_found)?).await;
+        }
         self.metadata.namespace(&name.namespace)?;
+        self.node_of(self.topics.shard_of(name)).await
+    }
+
+    /// The same for a shard.
+    pub async fn node_of(&self, shard: ShardId) -> Result<Option<Addresses>> {
         let Some(cluster) = &self.cluster else { return Ok(None) };
-        Ok(Some(self.lookups.node_of(cluster, self.topics.shard_of(name)).await?.addresses))
+        Ok(Some(self.lookups.node_of(cluster, shard).await?.addresses))
     }
 
     /// Checks all that must hold between requests. It is slow, and is for tests.

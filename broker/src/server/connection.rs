@@ -13,20 +13,22 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::consuming::Consumers;
 use super::credentials::Renewal;
-use super::discovery::{self, Lookups};
+use super::deferred::Deferred;
+use super::discovery;
 use super::ending::Ending;
 use super::handshake::{CONNECT_BYTES_MAX, greet};
 use super::input::{Input, STALL_TIME};
 use super::producing::Producers;
 use super::session::Session;
 use super::staging::Staging;
+use super::transactions::{self, Joined};
 use super::watching::Watchers;
 use crate::model::refusal::Refusal;
+use crate::model::transaction::TransactionId;
 use crate::node::Node;
 use crate::node::site::{Site, Visitor};
-use crate::shard::error;
 use crate::topic::Departure;
-use crate::wire::commands::{self, NO_REQUEST, TRANSACTION_HANDSHAKE, TRANSACTIONS};
+use crate::wire::commands::{self, NO_REQUEST};
 use crate::wire::frame::{self, Command, Frame, Malformed};
 
 /// A client that is silent for this long is pinged, and after as long again it is dropped.
@@ -44,7 +46,8 @@ struct Connection {
     producers: Producers,
     consumers: Consumers,
     watchers: Watchers,
-    lookups: Lookups,
+    deferred: Deferred,
+    joined: Joined,
     staging: Staging,
     /// Replies that tell of the metadata. They wait until what they tell is durable.
     metadata_replies: Vec<Bytes>,
@@ -71,9 +74,9 @@ pub async fn serve_connection(
     let peer = session.peer.clone();
     let mut writing = tokio::spawn(async move { peer.outbox.write_to(writer).await });
 
-    let (producers, consumers, watchers, lookups, staging, metadata_replies) = Default::default();
+    let (producers, consumers, watchers, deferred, joined, staging, metadata_replies) = Default::default();
     let mut connection =
-        Connection { session, renewal, producers, consumers, watchers, lookups, staging, metadata_replies };
+        Connection { session, renewal, producers, consumers, watchers, deferred, joined, staging, metadata_replies };
     let Err(ending) = connection.read(&mut input).await;
     log_ending(&visitor, &ending);
     drop(input);
@@ -142,12 +145,26 @@ impl Connection {
         self.producers.next_deadline().into_iter().chain(expiry).min()
     }
 
-    /// Takes the commands that come by the million. Returns any other.
+    /// Takes the commands that come by the million. Returns any other, and the first of each in a transaction.
     fn stage(&mut self, frame: Frame) -> Result<Option<Frame>, Malformed> {
         let (session, staging) = (&self.session, &mut self.staging);
         match frame.number {
-            commands::Send::NUMBER => self.producers.send(session, staging, &frame.command()?, frame.into_entry())?,
-            commands::Ack::NUMBER => self.consumers.acknowledge(session, staging, frame.command()?),
+            commands::Send::NUMBER => {
+                let command: commands::Send = frame.command()?;
+                let transaction = TransactionId::from_wire(command.transaction_high, command.transaction_low);
+                if transaction.is_some_and(|id| self.joined.lacks(self.producers.attached(command.producer_id), id)) {
+                    return Ok(Some(frame));
+                }
+                self.producers.send(session, staging, &command, frame.into_entry(), Ok(()))?;
+            }
+            commands::Ack::NUMBER => {
+                let command: commands::Ack = frame.command()?;
+                let transaction = TransactionId::from_wire(command.transaction_high, command.transaction_low);
+                if transaction.is_some_and(|id| self.joined.lacks(self.consumers.attached(command.consumer_id), id)) {
+                    return Ok(Some(frame));
+                }
+                self.consumers.acknowledge(session, staging, command, Ok(()));
+            }
             commands::Flow::NUMBER => self.consumers.flow(staging, &frame.command()?),
             commands::Redeliver::NUMBER => self.consumers.redeliver(staging, &frame.command()?),
             _ => return Ok(Some(frame)),
@@ -159,10 +176,46 @@ impl Connection {
         // It must not overtake what came before it.
         self.staging.flush().await;
         let (session, outbox) = (&self.session, &self.session.peer.outbox);
+        // There a request may wait for a shard that is moving.
+        let is_in_a_cluster = session.node.cluster.is_some();
         match frame.number {
+            commands::Send::NUMBER => {
+                let command: commands::Send = frame.command()?;
+                let transaction = TransactionId::from_wire(command.transaction_high, command.transaction_low);
+                let joined =
+                    self.joined.join(session, self.producers.attached(command.producer_id), transaction).await?;
+                self.producers.send(session, &mut self.staging, &command, frame.into_entry(), joined)?;
+            }
+            commands::Ack::NUMBER => {
+                let command: commands::Ack = frame.command()?;
+                let transaction = TransactionId::from_wire(command.transaction_high, command.transaction_low);
+                let joined =
+                    self.joined.join(session, self.consumers.attached(command.consumer_id), transaction).await?;
+                self.consumers.acknowledge(session, &mut self.staging, command, joined);
+            }
+            commands::ConnectToCoordinator::NUMBER => transactions::connect(session, &frame.command()?),
+            commands::NewTransaction::NUMBER => {
+                self.deferred.run(is_in_a_cluster, transactions::begin(session.clone(), frame.command()?)).await
+            }
+            commands::AddPartitions::NUMBER => {
+                self.deferred
+                    .run(is_in_a_cluster, transactions::add_partitions(session.clone(), frame.command()?))
+                    .await
+            }
+            commands::AddSubscriptions::NUMBER => {
+                self.deferred
+                    .run(is_in_a_cluster, transactions::add_subscriptions(session.clone(), frame.command()?))
+                    .await
+            }
+            commands::EndTransaction::NUMBER => {
+                self.deferred.run(true, transactions::end(session.clone(), frame.command()?)).await
+            }
+
             commands::Ping::NUMBER => outbox.send(&commands::Pong {}),
             commands::Pong::NUMBER => session.peer.note_pong(),
-            commands::Lookup::NUMBER => self.lookups.answer(session, frame.command()?).await,
+            commands::Lookup::NUMBER => {
+                self.deferred.run(is_in_a_cluster, discovery::lookup(session.clone(), frame.command()?)).await
+            }
             commands::Partitions::NUMBER => {
                 let reply = discovery::partitions(session, &frame.command()?).await;
                 self.reply_from_metadata(&reply).await?;
@@ -224,19 +277,8 @@ impl Connection {
     fn refuse_unsupported(&self, frame: &Frame) {
         // Every request that is left has its id in the first field.
         let request_id = frame.command().map_or(NO_REQUEST, |any: commands::AnyRequest| any.request_id);
-        let (number, outbox) = (frame.number, &self.session.peer.outbox);
-        let what =
-            if TRANSACTIONS.contains(&number) { "transactions are".into() } else { format!("command {number} is") };
-        let reply = error(&Refusal::unsupported(format!("{what} not supported by Ebbline")), request_id);
-        if number == TRANSACTION_HANDSHAKE {
-            outbox.send(&commands::TransactionHandshakeResponse {
-                request_id,
-                error: reply.error,
-                message: reply.message,
-            });
-        } else {
-            outbox.send(&reply);
-        }
+        let refusal = Refusal::unsupported(format!("command {} is not supported by Ebbline", frame.number));
+        self.session.report(request_id, Err(refusal));
     }
 
     /// Sends a reply once the metadata is durable as it is now. A client keeps a schema's version or
@@ -270,7 +312,7 @@ impl Connection {
                 self.session.report(NO_REQUEST, Err(refusal));
                 Departure::Closed
             }
-            Ending::ShardClosed => Departure::Closed,
+            Ending::ShardClosed | Ending::NoCoordinator(_) => Departure::Closed,
             _ => Departure::Dropped,
         };
         self.staging.flush().await;

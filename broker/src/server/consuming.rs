@@ -12,6 +12,7 @@ use crate::model::ids::{MessageRef, id_before, position_after, position_from};
 use crate::model::records::Action;
 use crate::model::refusal::{Refusal, Result};
 use crate::model::time::Wall;
+use crate::model::transaction::TransactionId;
 use crate::node::Place;
 use crate::shard::operations::{self, Start};
 use crate::shard::{Driver, Link, TopicHandle};
@@ -52,9 +53,6 @@ impl Consumer {
 }
 
 fn parts_of(command: commands::Ack) -> Result<Vec<Acknowledgement>> {
-    if command.transaction_low() != 0 || command.transaction_high() != 0 {
-        return Err(Refusal::unsupported("transactions are not supported"));
-    }
     let whole = match &command.ids[..] {
         ids if !command.cumulative => Acknowledgement::Entries(
             ids.iter().filter(|id| id.ack_set.is_empty()).filter_map(MessageId::position).collect(),
@@ -121,7 +119,13 @@ impl Consumers {
         }
     }
 
-    pub fn acknowledge(&self, session: &Session, staging: &mut Staging, command: commands::Ack) {
+    pub fn attached(&self, number: u64) -> Option<(&Link, &TopicHandle)> {
+        self.by_number.get(&number).map(|consumer| (&*consumer.link, &*consumer.topic))
+    }
+
+    /// `joined` is what the coordinator has said, for an acknowledgement in a transaction.
+    pub fn acknowledge(&self, session: &Session, staging: &mut Staging, command: commands::Ack, joined: Result<()>) {
+        let transaction = TransactionId::from_wire(command.transaction_high, command.transaction_low);
         let (consumer_id, request_id) = (command.consumer_id, command.request_id);
         let Some(Consumer { link, topic }) = self.by_number.get(&consumer_id) else {
             if let Some(request_id) = request_id {
@@ -132,12 +136,20 @@ impl Consumers {
         };
         let is_plain = !command.cumulative
             && request_id.is_none()
-            && command.transaction_low.is_none()
+            && transaction.is_none()
             && command.ids.iter().all(|id| id.ack_set.is_empty());
         if is_plain {
             staging.add_plain_acks(topic, link.id, command.ids.iter().filter_map(MessageId::position));
         } else {
-            staging.add(topic, Event::Ack { link: link.clone(), parts: parts_of(command), request_id });
+            staging.add(
+                topic,
+                Event::Ack {
+                    link: link.clone(),
+                    parts: joined.and_then(|()| parts_of(command)),
+                    transaction,
+                    request_id,
+                },
+            );
         }
     }
 

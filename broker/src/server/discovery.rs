@@ -1,16 +1,13 @@
 //! What clients ask before they produce or consume: partitions, lookups, topic lists and schemas.
 
-use tokio::task::JoinSet;
-
 use super::session::{Session, error_fields};
 use crate::model::name::{Namespace, TopicName};
 use crate::model::records::Action;
 use crate::model::refusal::{Refusal, Result};
+use crate::model::transaction::names_coordinators;
 use crate::node::{ANY_ACTION, ListHash, version_bytes};
 use crate::wire::commands;
 
-/// With this many waiting on one connection, it reads no further request.
-const LOOKUPS_MAX: usize = 10_000;
 const LOOKUP_CONNECT: i32 = 1;
 const LOOKUP_FAILED: i32 = 2;
 /// Any other mode of listing topics asks for all.
@@ -18,8 +15,8 @@ const ONLY_PERSISTENT: i32 = 0;
 const ONLY_NON_PERSISTENT: i32 = 1;
 
 pub async fn partitions(session: &Session, command: &commands::Partitions) -> commands::PartitionsResponse {
-    let count = match session.permitted_topic(&command.topic, ANY_ACTION) {
-        Ok(name) => session.node.topics.partition_count(&name, command.may_create.unwrap_or(true)).await,
+    let count = match findable(session, &command.topic) {
+        Ok(name) => session.node.partition_count(&name, command.may_create.unwrap_or(true)).await,
         Err(refusal) => Err(refusal),
     };
     let (error, message) = error_fields(&count);
@@ -32,36 +29,26 @@ pub async fn partitions(session: &Session, command: &commands::Partitions) -> co
     }
 }
 
-/// In a cluster, the lookup of a topic whose shard is moving waits for it. The connection goes on meanwhile.
-#[derive(Default)]
-pub struct Lookups(JoinSet<()>);
-
-impl Lookups {
-    pub async fn answer(&mut self, session: &Session, command: commands::Lookup) {
-        if session.node.cluster.is_none() {
-            return session.peer.outbox.send(&lookup(session, &command).await);
-        }
-        while self.0.try_join_next().is_some() {}
-        if self.0.len() == LOOKUPS_MAX {
-            self.0.join_next().await;
-        }
-        let session = session.clone();
-        self.0.spawn(async move { session.peer.outbox.send(&lookup(&session, &command).await) });
+/// The coordinators are there for every role.
+fn findable(session: &Session, text: &str) -> Result<TopicName> {
+    match text.parse() {
+        Ok(name) if names_coordinators(&name) => Ok(name),
+        _ => session.permitted_topic(text, ANY_ACTION),
     }
 }
 
 /// A single broker without an advertised address tells clients to stay with the one that they have. That
 /// works through any port mapping.
-async fn lookup(session: &Session, command: &commands::Lookup) -> commands::LookupResponse {
+pub async fn lookup(session: Session, command: commands::Lookup) {
     let reached = session.local_address.rsplit_once(':').map_or("localhost", |(host, _)| host);
     let (site, name) = (&session.site, command.listener.as_deref().filter(|name| !name.is_empty()));
     let find = async {
-        let owner = session.node.look_up(&session.permitted_topic(&command.topic, ANY_ACTION)?).await?;
+        let owner = session.node.look_up(&findable(&session, &command.topic)?).await?;
         owner.unwrap_or_else(|| site.addresses(reached)).listener(name).cloned()
     };
     let found = find.await;
     let ((error, message), listener) = (error_fields(&found), found.clone().unwrap_or_default());
-    commands::LookupResponse {
+    session.peer.outbox.send(&commands::LookupResponse {
         url: listener.url,
         tls_url: listener.tls_url,
         response: if found.is_ok() { LOOKUP_CONNECT } else { LOOKUP_FAILED },
@@ -70,7 +57,7 @@ async fn lookup(session: &Session, command: &commands::Lookup) -> commands::Look
         through_service_url: session.node.cluster.is_none() && site.host.is_none() && name.is_none(),
         error,
         message,
-    }
+    });
 }
 
 pub fn list_topics(session: &Session, command: &commands::GetTopics) -> Result<()> {

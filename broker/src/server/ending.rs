@@ -15,6 +15,8 @@ pub enum Ending {
     Refused(Refusal),
     #[error("a shard of its topics has been closed")]
     ShardClosed,
+    #[error("a transaction's coordinator cannot be reached: {0}")]
+    NoCoordinator(Refusal),
     #[error("closed")]
     Closed,
 }

@@ -4,6 +4,7 @@ mod clustered;
 mod connection;
 mod consuming;
 mod credentials;
+mod deferred;
 mod discovery;
 mod ending;
 mod entrances;
@@ -18,6 +19,7 @@ mod single;
 mod staging;
 mod store_settings;
 mod subscribing;
+mod transactions;
 mod watching;
 
 use tokio::signal::unix::{SignalKind, signal};

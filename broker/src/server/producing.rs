@@ -79,18 +79,10 @@ fn request_for(
 }
 
 /// `entry` is what followed the command, or its length if that was too much to keep. `metadata` is filled in.
-fn check_send(
-    settings: &Settings,
-    command: &commands::Send,
-    entry: Result<Bytes, usize>,
-    metadata: &mut Metadata,
-) -> Result<Bytes> {
+fn check_send(settings: &Settings, entry: Result<Bytes, usize>, metadata: &mut Metadata) -> Result<Bytes> {
     let most = settings.message_bytes_max;
     let sent = entry
         .map_err(|length| Refusal::invalid(format!("the message has {length} bytes, and the broker takes {most}")))?;
-    if command.transaction_low() != 0 || command.transaction_high() != 0 {
-        return Err(Refusal::unsupported("transactions are not supported by Ebbline"));
-    }
     let refuse = |bad| if bad == BadEntry::Checksum { Refusal::checksum(bad) } else { Refusal::invalid(bad) };
     let bytes = message::checked(sent).map_err(refuse)?;
     metadata.read_from(&bytes).map_err(refuse)?;
@@ -146,12 +138,18 @@ impl Producers {
         Ok(())
     }
 
+    pub fn attached(&self, number: u64) -> Option<(&Link, &TopicHandle)> {
+        self.by_number.get(&number).map(|producer| (&*producer.link, &*producer.topic))
+    }
+
+    /// `joined` is what the coordinator has said, for a send in a transaction.
     pub fn send(
         &mut self,
         session: &Session,
         staging: &mut Staging,
         command: &commands::Send,
         entry: Result<Bytes, usize>,
+        joined: Result<()>,
     ) -> Result<(), Malformed> {
         let producer =
             self.by_number.get_mut(&command.producer_id).ok_or_else(|| Malformed("a SEND names no producer".into()))?;
@@ -166,7 +164,9 @@ impl Producers {
             self.passed_over.remove(&command.producer_id);
         }
         let mut metadata = Metadata::default();
-        let checked = check_send(session.node.settings(), command, entry, &mut metadata);
+        // After any other error a client would send it again.
+        let checked =
+            joined.map_err(Refusal::invalid).and_then(|()| check_send(session.node.settings(), entry, &mut metadata));
         let send = describe::send(command, checked, &metadata, producer.is_replicator);
         staging.add_send(&producer.topic, &producer.link, send);
         Ok(())

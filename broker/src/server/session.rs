@@ -7,6 +7,7 @@ use crate::model::ids::LinkId;
 use crate::model::name::{Namespace, TopicName};
 use crate::model::records::Action;
 use crate::model::refusal::{Refusal, Result};
+use crate::model::transaction::names_coordinators;
 use crate::node::Node;
 use crate::node::auth::Identity;
 use crate::node::site::Site;
@@ -34,8 +35,8 @@ impl Session {
     /// The topic, if this client may do one of `actions` with it.
     pub fn permitted_topic(&self, text: &str, actions: &[Action]) -> Result<TopicName> {
         let name: TopicName = text.parse()?;
-        if name.local.starts_with("transaction_coordinator_assign") && name.namespace.to_string() == "pulsar/system" {
-            return Err(Refusal::unsupported("transactions are not supported by Ebbline"));
+        if names_coordinators(&name) {
+            return Err(Refusal::invalid(format!("{name} stands for the transaction coordinators, and is no topic")));
         }
         self.authorize(&name.namespace, actions)?;
         Ok(name)

@@ -12,6 +12,7 @@ use super::session::error_fields;
 use crate::model::ids::{LinkId, TopicId};
 use crate::model::message::Publish;
 use crate::model::refusal::Result;
+use crate::model::transaction::TransactionId;
 use crate::shard::{Driver, Link, Services, TopicHandle, Unflushed};
 use crate::topic::Acknowledgement;
 use crate::wire::commands;
@@ -26,6 +27,7 @@ pub enum Event {
     Ack {
         link: Arc<Link>,
         parts: Result<Vec<Acknowledgement>>,
+        transaction: Option<TransactionId>,
         request_id: Option<u64>,
     },
     Redeliver {
@@ -131,8 +133,11 @@ fn run(driver: &mut Driver, events: Vec<Event>) {
                 // It fails only for a consumer that has been closed, and nobody waits for an answer.
                 _ = acknowledge(driver, link, [Acknowledgement::Entries(entries.into_iter().collect())]);
             }
-            Event::Ack { link, parts, request_id } => {
-                let (error, message) = error_fields(&parts.and_then(|parts| acknowledge(driver, link.id, parts)));
+            Event::Ack { link, parts, transaction, request_id } => {
+                let (error, message) = error_fields(&parts.and_then(|parts| match transaction {
+                    Some(id) => driver.apply(|topic, cx| topic.acknowledge_in_transaction(cx, link.id, id, &parts)),
+                    None => acknowledge(driver, link.id, parts),
+                }));
                 if let Some(request_id) = request_id {
                     receipts
                         .push((commands::AckResponse { consumer_id: link.number, error, message, request_id }, link));

@@ -7,6 +7,7 @@ use crate::model::name::NAME_BYTES_MAX;
 use crate::model::refusal::{Refusal, Result};
 use crate::model::tags;
 use crate::model::time::Wall;
+use crate::model::transaction::TransactionId;
 use crate::wire::commands;
 use crate::wire::message::{Entry, Metadata, text};
 
@@ -43,6 +44,7 @@ fn description(metadata: &Metadata, own_ttl_ms: Option<u64>) -> Description {
         chunk: chunk(metadata),
         replays: replays(metadata),
         is_marker: metadata.marker_type.is_some(),
+        transaction: None,
     }
 }
 
@@ -78,7 +80,9 @@ pub fn send(
         let lowest = command.sequence_id as i64;
         Sequence { origin: None, lowest, highest: highest.max(lowest).max(command.highest_sequence_id() as i64) }
     };
-    let entry = own_ttl_ms(metadata).map(|ttl| NewEntry { bytes, description: description(metadata, ttl) });
+    let transaction = TransactionId::from_wire(command.transaction_high, command.transaction_low);
+    let describe = |ttl| Description { transaction, ..description(metadata, ttl) };
+    let entry = own_ttl_ms(metadata).map(|ttl| NewEntry { bytes, description: describe(ttl) });
     Publish { id, sequence, entry }
 }
 

@@ -219,9 +219,14 @@ impl Driver {
     fn perform(&mut self, effect: Effect) {
         let (Surroundings { services, links, now, .. }, pipeline) = (&mut self.surroundings, &mut self.pipeline);
         match effect {
-            Effect::Append { bytes, tags, receipt } => {
-                pipeline.append(bytes, tags, receipt.map(|(link, id)| (links.get(link).clone(), id)), now.steady);
+            Effect::Append { bytes, tags, receipt, transaction } => {
+                let receipt = receipt.map(|(link, id)| (links.get(link).clone(), id));
+                let position = pipeline.append(bytes, tags, receipt, now.steady);
+                if let Some(id) = transaction {
+                    self.topic.note_appended(id, position);
+                }
             }
+            Effect::AwaitEnd(first) => pipeline.await_end(first),
             Effect::RollLedger => pipeline.roll_ledger(),
             Effect::Release(entries) => pipeline.release(&entries),
             Effect::Journal(id, write) => pipeline.write_journal(id, write),
@@ -358,8 +363,8 @@ impl Driver {
     fn work(&mut self, work: Work) -> bool {
         let began = Instant::now();
         for _ in 0..STEPS_PER_TURN {
-            let has_swept = work == Work::Everything && self.run(Topic::sweep);
-            if !(self.run(Topic::step) || has_swept) {
+            let has_swept = work == Work::Everything && self.apply(Topic::sweep);
+            if !(self.apply(Topic::step) || has_swept) {
                 self.submit();
                 if !self.confirm() {
                     return true;

@@ -7,6 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use ledger::{Damage, Store};
 
 use super::commons::Commons;
+use super::coordinator::Coordinator;
 use super::driver::Stored;
 
 use super::pipeline::Journals;
@@ -82,7 +83,8 @@ impl Unloaded {
         }
         let reads = stream::iter(claimed).map(|stored| read_journals(&self.store, stored));
         let topics = reads.buffered(TOPICS_READ_AT_ONCE).try_collect().await?;
-        Ok(Loaded { rest: self, topics })
+        let coordinator = Coordinator::load(&self.store, &mut self.inventory).await?;
+        Ok(Loaded { rest: self, topics, coordinator })
     }
 
     /// Takes a topic's entries out of the inventory.
@@ -94,6 +96,7 @@ impl Unloaded {
             JournalId::Reschedules,
             JournalId::Compaction,
             JournalId::TransferMarks,
+            JournalId::Transactions,
         ];
         let mut journals = Journals::new();
         for id in subscriptions.iter().map(|(_, record)| JournalId::Cursor(record.id)).chain(own) {
@@ -112,6 +115,7 @@ impl Unloaded {
 pub struct Loaded {
     rest: Unloaded,
     topics: Vec<Stored>,
+    coordinator: Coordinator,
 }
 
 impl Loaded {
@@ -123,7 +127,7 @@ impl Loaded {
     ) -> (Arc<Shard>, Errands) {
         let Unloaded { store, catalogue, mut inventory } = self.rest;
         let outboxes = Outboxes::recover(&store, &mut inventory);
-        let (services, errands) = Services::new(id, store.clone(), catalogue, outboxes, commons);
+        let (services, errands) = Services::new(id, store.clone(), catalogue, outboxes, self.coordinator, commons);
         let shard = Shard::start(services);
         for stored in self.topics {
             let policy = policy_of(&stored.name, &stored.record);

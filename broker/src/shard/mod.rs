@@ -6,6 +6,7 @@ mod budget;
 mod clock;
 mod commons;
 mod compactor;
+pub mod coordinator;
 pub mod describe;
 mod driver;
 mod handle;
@@ -23,6 +24,7 @@ mod topics;
 pub mod transfer;
 mod turn_lock;
 mod wakeup;
+mod watched;
 
 pub use blocking::{let_other_tasks_move, off_the_workers};
 pub use budget::Share;
@@ -37,3 +39,4 @@ pub use memory::{MEMORY_BYTES_MAX, MEMORY_BYTES_MIN, Memory, Reservation, store_
 pub use peer::{Link, Peer, Unflushed};
 pub use services::{Errands, Services};
 pub use topics::Shard;
+pub use watched::Watched;

@@ -25,8 +25,15 @@ use crate::model::time::Steady;
 use crate::topic::{Arrived, JournalId, JournalWrite};
 
 enum AfterDurable {
-    Stored { position: Position, bytes: u64, tags: Tags, receipt: Option<(Arc<Link>, SendId)> },
+    Stored {
+        position: Position,
+        bytes: u64,
+        tags: Tags,
+        receipt: Option<(Arc<Link>, SendId)>,
+    },
     Reply(Arc<Peer>, Bytes),
+    /// Of the transaction with this first entry.
+    End(Position),
 }
 
 struct Submitted {
@@ -86,12 +93,17 @@ impl Pipeline {
         self.staged.is_empty() && self.submitted.is_empty() && self.writer.is_idle()
     }
 
-    pub fn append(&mut self, entry: Bytes, tags: Tags, receipt: Option<(Arc<Link>, SendId)>, now: Steady) {
+    pub fn append(&mut self, entry: Bytes, tags: Tags, receipt: Option<(Arc<Link>, SendId)>, now: Steady) -> Position {
         let bytes = entry.len() as u64;
         let position = self.writer.append(&mut self.messages, tags, entry, now.0);
         assert!(position >= self.end, "a topic's positions only rise");
         self.end = position.next();
         self.staged.push(AfterDurable::Stored { position, bytes, tags, receipt });
+        position
+    }
+
+    pub fn await_end(&mut self, first: Position) {
+        self.staged.push(AfterDurable::End(first));
     }
 
     pub fn roll_ledger(&mut self) {
@@ -119,6 +131,7 @@ impl Pipeline {
                 self.superseded |= &journal.take_entries();
                 journal.append_atomically(writer, RecordKind::Snapshot, &snapshot);
             }
+            JournalWrite::Clear => writer.release(&journal.take_entries()),
             JournalWrite::Delete => {
                 // Oldest first: a crash must not leave an old snapshot as the latest.
                 writer.release(&std::mem::take(&mut self.superseded));
@@ -133,7 +146,7 @@ impl Pipeline {
         let waiting = self.submitted.iter().flat_map(|submitted| &submitted.waiting).chain(&self.staged);
         let arriving = waiting.filter_map(|waiting| match waiting {
             AfterDurable::Stored { position, .. } => Some(*position),
-            AfterDurable::Reply(..) => None,
+            AfterDurable::Reply(..) | AfterDurable::End(_) => None,
         });
         self.writer.release(&arriving.collect());
         for journal in std::mem::take(&mut self.journals).into_values() {
@@ -198,7 +211,7 @@ impl Pipeline {
             match waiting {
                 AfterDurable::Reply(peer, _) => peer.hang_up(),
                 AfterDurable::Stored { receipt: Some((link, _)), .. } => link.peer.hang_up(),
-                AfterDurable::Stored { receipt: None, .. } => {}
+                AfterDurable::Stored { receipt: None, .. } | AfterDurable::End(_) => {}
             }
         }
     }
@@ -213,6 +226,7 @@ impl Pipeline {
             for waiting in done.waiting {
                 match waiting {
                     AfterDurable::Reply(peer, frame) => unflushed.note(&peer, peer.outbox.put_frame(&frame)),
+                    AfterDurable::End(first) => arrived.get_or_insert_default().ended.push(first),
                     AfterDurable::Stored { position, bytes, tags, receipt: owed } => {
                         arrived.get_or_insert_default().add(position, bytes, &tags);
                         if let Some((link, id)) = owed {

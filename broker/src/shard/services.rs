@@ -16,6 +16,7 @@ use super::budget::Budget;
 
 use super::clock::Clock;
 use super::commons::Commons;
+use super::coordinator::Coordinator;
 use super::histogram::Histogram;
 use super::memory::{Memory, Reservation};
 use super::storage::catalogue::Catalogue;
@@ -30,7 +31,7 @@ use crate::wire::outbox::EntrySource;
 /// The most disk that released messages keep, in all topics of a shard together.
 const GRACE_BYTES: u64 = 256 << 20;
 
-/// Unbounded, but a subscription has at most one errand of each kind under way.
+/// Unbounded, but a subscription or a topic has at most one errand of each kind under way.
 pub type Errands = mpsc::UnboundedReceiver<(TopicId, Errand)>;
 
 pub struct Services {
@@ -39,6 +40,7 @@ pub struct Services {
     pub index: StoreIndex,
     pub catalogue: Arc<Catalogue>,
     pub outboxes: Outboxes,
+    pub coordinator: Coordinator,
     pub clock: Arc<Clock>,
     pub settings: Arc<Settings>,
     pub memory: Arc<Memory>,
@@ -69,6 +71,7 @@ impl Services {
         store: Store,
         catalogue: Arc<Catalogue>,
         outboxes: Outboxes,
+        coordinator: Coordinator,
         commons: &Commons,
     ) -> (Arc<Services>, Errands) {
         let Commons { clock, settings, memory, commit_latency, lateness } = commons.clone();
@@ -83,6 +86,7 @@ impl Services {
             store,
             catalogue,
             outboxes,
+            coordinator,
             clock,
             settings,
             memory,

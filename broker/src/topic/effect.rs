@@ -10,6 +10,7 @@ use crate::model::ids::{LinkId, SubscriptionId};
 use crate::model::message::SendId;
 use crate::model::records::{SubscriptionRecord, TopicRecord};
 use crate::model::refusal::Refusal;
+use crate::model::transaction::TransactionId;
 
 pub type Effects = Vec<Effect>;
 
@@ -20,7 +21,11 @@ pub enum Effect {
         bytes: Bytes,
         tags: Tags,
         receipt: Option<(LinkId, SendId)>,
+        /// If it is in one, the topic is told its position at once.
+        transaction: Option<TransactionId>,
     },
+    /// The topic is told when everything so far is durable, which ends the transaction with this first entry.
+    AwaitEnd(Position),
     /// The next entry begins a new ledger.
     RollLedger,
     Release(PositionSet),
@@ -61,11 +66,12 @@ pub enum Effect {
     Errand(Errand),
 }
 
-/// Work that needs a second topic. A subscription has at most one of each kind under way.
+/// Work that needs more than this topic. A subscription, or the topic, has at most one of each kind under way.
 #[derive(Debug)]
 pub enum Errand {
     MoveOutgoing { subscription: String },
     ReplayDeadLetters { subscription: String },
+    AskAboutTransactions(Vec<TransactionId>),
 }
 
 /// The state of a topic that is stored beside its messages.
@@ -78,6 +84,7 @@ pub enum JournalId {
     Compaction,
     /// How far it has come with what other shards send. Its driver keeps this one.
     TransferMarks,
+    Transactions,
 }
 
 /// An atomic write becomes durable as one with the appends before it. Any other may begin a new batch.
@@ -87,6 +94,8 @@ pub enum JournalWrite {
     AtomicDelta(Vec<u8>),
     Snapshot(Vec<u8>),
     AtomicSnapshot(Vec<u8>),
+    /// Like deleting it, for one that is soon written again.
+    Clear,
     Delete,
 }
 

@@ -11,6 +11,7 @@ use super::publish::Intake;
 use super::subscription::{
     Subscription, Subscriptions, consumer_stats, cursor_stats, subscription_details, subscription_figures,
 };
+use super::transactions::OpenTransaction;
 use super::view::View;
 use crate::model::ids::{LinkId, MessageRef, id_before};
 use crate::model::policy::DeadLetterPolicy;
@@ -21,6 +22,7 @@ use crate::model::stats::{
 };
 use crate::model::tags;
 use crate::model::time::Wall;
+use crate::model::transaction::TransactionId;
 
 /// Held dead letters are a backlog too, of whoever is to deal with them.
 pub struct AllBacklogs<'a>(pub &'a Subscriptions, pub &'a HeldLetters);
@@ -68,8 +70,11 @@ impl<'a> Inspection<'a> {
         self.view.stored()
     }
 
+    /// With what is withheld.
     pub fn size(&self) -> Size {
-        self.view.entries.size()
+        let mut size = self.view.entries.size();
+        size += self.view.withheld.size();
+        size
     }
 
     /// The position after the last entry that was ever seen here.
@@ -98,7 +103,7 @@ impl<'a> Inspection<'a> {
     /// Whether nobody has relied on the topic's having no schema.
     pub fn is_unused_without_schema(&self) -> bool {
         let typeless = self.subscriptions.consumers().filter(|consumer| consumer.info.takes_any_schema);
-        self.stored().is_empty() && typeless.count() == self.client_count()
+        self.size().entries == 0 && typeless.count() == self.client_count()
     }
 
     /// The first entry from `position` on.
@@ -121,6 +126,9 @@ impl<'a> Inspection<'a> {
         let view = &self.view;
         let mut visible = if is_compacted { view.compaction.visible(self.stored()) } else { self.stored().clone() };
         visible -= &view.entries.for_others(view.index, &visible, audience);
+        let next = view.withheld.below(view.transactions.horizon());
+        visible |= &view.index.tagged(&next, tags::AUDIENCE, audience.max(1)..=audience.max(1));
+        visible |= &(next.clone() - &view.index.tagged(&next, tags::AUDIENCE, tags::ANY));
         let row = view.index.row_at(visible.last()?)?;
         let kept = view.compaction.kept_in_batch(row.position).filter(|_| is_compacted);
         let index = kept.and_then(|kept| kept.indexes().last()).unwrap_or(row.messages() - 1);
@@ -250,6 +258,31 @@ impl<'a> Inspection<'a> {
         self.view.schedule.check_room_to_reschedule(entries)
     }
 
+    // Transactions.
+
+    /// The oldest first, if they have one coordinator.
+    pub fn transactions(&self, only: Option<TransactionId>) -> Vec<OpenTransaction> {
+        let name_of = |id| self.subscriptions.contains(id).then(|| self.subscriptions.get(id).name().into());
+        self.view.transactions.describe(only, name_of)
+    }
+
+    /// The first position that consumers cannot get yet.
+    pub fn readable_end(&self) -> Position {
+        self.view.withheld.entries().first().unwrap_or(self.end())
+    }
+
+    /// Whether a subscription has a message in its backlog, and if so whether an open transaction has acknowledged it.
+    pub fn is_claimed(&self, subscription: &str, MessageRef(position, index): MessageRef) -> Result<Option<bool>> {
+        let (view, subscription) = (&self.view, self.subscription(subscription)?);
+        let in_backlog = subscription.backlog().among(view, &position.into());
+        Ok(view.index.scan(in_backlog.iter()).next().map(|row| {
+            let (open, claims) =
+                (subscription.backlog().open_in(&row), view.transactions.claims_on(subscription.record().id));
+            let unclaimed = claims.map_or(open.clone(), |claims| claims.unclaimed(position, open.clone()));
+            index.map_or(unclaimed != open, |index| open.contains(index) && !unclaimed.contains(index))
+        }))
+    }
+
     // Compaction.
 
     pub fn compaction_status(&self) -> CompactionStatus {
@@ -293,8 +326,10 @@ impl<'a> Inspection<'a> {
         self.letters.count(self.view.index, &self.letters.of_owner(self.view.index, owner))
     }
 
+    /// Not those that a consumer of this topic is dealing with in a transaction.
     pub fn find_letters(&self, query: &LetterQuery) -> PositionSet {
-        self.letters.find(&self.view, query)
+        let found = self.letters.find(&self.view, query);
+        self.subscriptions.durable().fold(found, |found, each| found - &self.view.claimed(each.record().id))
     }
 
     pub fn letter_page(&self, among: &PositionSet, count: usize, bytes: u64) -> Vec<HeldLetter> {
@@ -309,7 +344,12 @@ impl<'a> Inspection<'a> {
         let (former_messages, former_bytes) = self.subscriptions.delivered_by_former();
         Summary {
             disk_bytes: self.size().bytes,
-            msg_backlog: self.subscriptions.durable().map(|each| each.backlog().size().weight).max().unwrap_or(0),
+            msg_backlog: self
+                .subscriptions
+                .durable()
+                .map(|each| each.backlog().size().weight + view.withheld.size().weight)
+                .max()
+                .unwrap_or(0),
             msg_rate_in: published.rates(view.now).0,
             msg_rate_out: delivered().fold(0.0, |sum, meter| sum + meter.rates(view.now).0),
             msg_scheduled: view.schedule.waiting_size().weight,
@@ -383,6 +423,10 @@ impl<'a> Inspection<'a> {
             dead_letters_held: summary.dead_letters_held,
             total_msg_deduplicated: totals.duplicates,
             total_sends_refused: totals.refused,
+            ongoing_txn_count: view.transactions.len(),
+            committed_txn_count: view.transactions.totals().0,
+            aborted_txn_count: view.transactions.totals().1,
+            msg_withheld: view.withheld.size().weight,
             publishers: if is_full { self.publishers() } else { Vec::new() },
             producer_count: summary.producers,
             replication: Default::default(),

@@ -8,6 +8,8 @@ use super::effect::{Effect, Effects, JournalId, JournalWrite};
 const DELTA_COST_MIN: usize = 512;
 /// State this small is always written whole, so that old segments hold none of it.
 const SMALL_BYTES: usize = 1024;
+/// Deltas that cost less than this are not worth a snapshot of state that changes all the time.
+const SHORT_TAIL_BYTES: usize = 64 << 10;
 
 /// After a start, the first record is a snapshot.
 #[derive(Default)]
@@ -20,6 +22,11 @@ impl JournalCost {
     /// Whether the deltas have come to cost as much as a snapshot.
     pub fn wants_snapshot(&self) -> bool {
         self.delta_cost + SMALL_BYTES >= self.snapshot_bytes
+    }
+
+    /// The same for state that is short-lived, and so seldom keeps an old segment alive.
+    pub fn has_grown_long(&self) -> bool {
+        self.delta_cost >= self.snapshot_bytes.max(SHORT_TAIL_BYTES)
     }
 
     pub fn add_delta(&mut self, bytes: usize) {
@@ -58,14 +65,18 @@ impl Journal {
         self.cost.wants_snapshot()
     }
 
+    pub fn has_grown_long(&self) -> bool {
+        self.cost.has_grown_long()
+    }
+
     pub fn write(&mut self, write: JournalWrite, effects: &mut Effects) {
         match &write {
             JournalWrite::Delta(delta) | JournalWrite::AtomicDelta(delta) => self.cost.add_delta(delta.len()),
             JournalWrite::Snapshot(state) | JournalWrite::AtomicSnapshot(state) => self.cost.add_snapshot(state.len()),
-            JournalWrite::Delete if self.has_entries => self.cost = JournalCost::default(),
-            JournalWrite::Delete => return,
+            JournalWrite::Clear | JournalWrite::Delete if self.has_entries => self.cost = JournalCost::default(),
+            JournalWrite::Clear | JournalWrite::Delete => return,
         }
-        self.has_entries = !matches!(write, JournalWrite::Delete);
+        self.has_entries = !matches!(write, JournalWrite::Clear | JournalWrite::Delete);
         effects.push(Effect::Journal(self.id, write));
     }
 }

@@ -24,6 +24,7 @@ use super::subscription::{
     Acknowledgement, Cause, Departure, Removal, Resume, SubscribeRequest, Subscription, Subscriptions, Unread,
 };
 use super::sweep::{Phase, Sweep};
+use super::transactions::{Transactions, Withheld};
 use super::view::{Content, View};
 use crate::model::ids::{LinkId, MessageRef, SubscriptionId};
 use crate::model::message::{NewEntry, Publish};
@@ -36,6 +37,7 @@ use crate::model::stats::Hold;
 use crate::model::subscription_type::SubscriptionType;
 use crate::model::tags;
 use crate::model::time::{Deadline, Now, Wall};
+use crate::model::transaction::{Outcome, TransactionId};
 
 /// What a start found of a topic. A new topic has the default.
 #[derive(Default)]
@@ -77,16 +79,20 @@ impl Topic {
         policy: TopicPolicy,
         recovered: Recovered,
     ) -> Topic {
-        let Recovered { entries: stored, mut journals, subscriptions: records } = recovered;
+        let Recovered { entries: all, mut journals, subscriptions: records } = recovered;
+        let mut effects = Effects::new();
+        let last_stored = all.last().and_then(|last| cx.index.row_at(last)).map_or(0, |row| row.tags[tags::STORED]);
+        let transactions =
+            Transactions::recover(journals.remove(&JournalId::Transactions), &all, cx.now.steady, &mut effects);
+        let withheld = Withheld::recover(cx.index, all.between(transactions.horizon(), Position::MAX));
+        let stored = all - withheld.entries();
         let schedule = Schedule::recover(cx.index, &stored, journals.remove(&JournalId::Reschedules), cx.now.wall);
         let entries = Entries::recover(cx.index, stored, &record.clock_steps);
         let mut compaction = Compaction::recover(journals.remove(&JournalId::Compaction));
         compaction.set_policy(&policy.policies, &entries);
-        let content = Content { name, settings, policy, entries, schedule, compaction };
+        let content = Content { name, settings, policy, entries, schedule, compaction, transactions, withheld };
 
-        let (view, mut effects) = (content.view(cx), Effects::new());
-        let last_stored =
-            view.stored().last().and_then(|last| cx.index.row_at(last)).map_or(0, |row| row.tags[tags::STORED]);
+        let view = content.view(cx);
         let deduplication = Deduplication::recover(journals.remove(&JournalId::Deduplication));
         let mut intake = Intake::new(record.epoch, Wall(last_stored), deduplication);
         intake.apply_policy(&view, &mut effects);
@@ -144,21 +150,25 @@ impl Topic {
         }
     }
 
-    /// Does one piece of the work that clients wait for. Returns whether there was any.
+    /// Does one piece of the work that clients wait for, which may be appends. Returns whether there was any.
     pub fn step(&mut self, cx: &Context) -> bool {
         if self.life != Life::Open {
             return false;
         }
-        let fell_due = self.note_changes(cx);
+        let has_news = self.reveal(cx) | self.note_changes(cx);
         let (view, effects) = (&self.content.view(cx), &mut self.effects);
-        let backlogs = AllBacklogs(&self.subscriptions, &self.letters);
-        let has_resumed = self.intake.resume(view, &backlogs, effects);
+        if self.intake.resume(view, &AllBacklogs(&self.subscriptions, &self.letters), effects) {
+            self.save_record_if_changed();
+            return true;
+        }
+        let is_complete = self.record.terminated && view.withheld.entries().is_empty();
         // What has expired must go before a quota counts it.
-        let has_run =
-            self.subscriptions.run_next(view, !self.sweep.is_about_to_remove(cx.now), self.record.terminated, effects);
+        let has_run = self.subscriptions.run_next(view, !self.sweep.is_about_to_remove(cx.now), is_complete, effects);
         self.letters.save(effects);
+        self.content.transactions.save(effects);
+        self.content.transactions.ask_if_due(cx.now.steady, effects);
         self.save_record_if_changed();
-        fell_due || has_resumed || has_run
+        has_news || has_run
     }
 
     /// Does one piece of the work that nobody waits for. Returns whether there was any.
@@ -232,6 +242,7 @@ impl Topic {
             deadline.at_wall(self.content.schedule.next_due());
             deadline.at_wall(self.subscriptions.next_alarm());
             self.intake.add_deadline(now, &mut deadline);
+            deadline.at_steady(now, self.content.transactions.next_question());
         }
         deadline
     }
@@ -255,11 +266,13 @@ impl Topic {
 
     /// Has to be called before a batch with appends ends. It adds [`Topic::unsaved_bytes`] to that batch.
     pub fn end_batch(&mut self) {
+        // First, since a large record of deduplication ends the batch.
+        self.content.transactions.save_sends(&mut self.effects);
         self.intake.end_batch(&mut self.effects);
     }
 
     pub fn unsaved_bytes(&self) -> usize {
-        self.intake.unsaved_bytes()
+        self.intake.unsaved_bytes() + self.content.transactions.unsaved_bytes()
     }
 
     pub fn grace_bytes(&self) -> u64 {
@@ -308,6 +321,7 @@ impl Topic {
             self.holders().iter().flat_map(|holder| holder.explain(cx.index, &stored, &due)).collect();
         holds.extend(self.subscriptions.explain_readers(cx.index, self.retention.held_for_readers()));
         holds.extend(self.retention.explain(cx.index));
+        holds.extend(self.content.transactions.explain(cx.index, &stored, self.content.withheld.entries()));
         holds.retain(|hold| hold.bytes > 0 || hold.messages > 0);
         holds.sort_by_key(|hold| std::cmp::Reverse(hold.bytes));
         holds
@@ -344,6 +358,7 @@ impl Topic {
         let unheld = self.unheld(self.content.entries.all().clone());
         let view = &self.content.view(cx);
         view.entries.check_invariants(cx.index);
+        view.withheld.check_invariants(cx.index, view.entries.end());
         view.schedule.check_invariants(cx.index, view.stored());
         self.letters.check_invariants(view);
         self.subscriptions.check_invariants(view);
@@ -438,6 +453,7 @@ impl Topic {
         if self.life == Life::Open {
             self.subscriptions.close_all_consumers(&self.content.view(cx), None, &mut self.effects);
             self.letters.save(&mut self.effects);
+            self.content.transactions.save(&mut self.effects);
             self.life = Life::Stopped;
         }
     }
@@ -451,6 +467,8 @@ impl Topic {
         let subscriptions = std::mem::take(&mut self.subscriptions).iter().map(|each| each.name().into()).collect();
         self.effects.push(Effect::DeleteTopic { subscriptions });
         self.life = Life::Deleted;
+        self.content.transactions = Transactions::default();
+        self.effects.push(Effect::Release(std::mem::take(&mut self.content.withheld).entries().clone()));
         self.release(cx, &self.content.entries.all().clone());
     }
 
@@ -487,7 +505,7 @@ impl Topic {
         self.save_record_if_changed();
     }
 
-    /// Makes durable entries part of the topic.
+    /// Makes durable entries part of the topic, unless they are behind an open transaction.
     pub fn add_arrived(&mut self, cx: &Context, mut arrived: Arrived) {
         arrived.finish();
         self.intake.note_durable(cx.now, &arrived);
@@ -495,12 +513,34 @@ impl Topic {
             // Its deletion has released them.
             return;
         }
+        let Content { transactions, withheld, .. } = &mut self.content;
+        let is_withheld = !withheld.entries().is_empty() || arrived.all.last() >= Some(transactions.horizon());
+        for &first in &arrived.ended {
+            transactions.note_end_is_durable(first);
+        }
+        if is_withheld {
+            withheld.add(cx.index, &arrived);
+        } else {
+            self.take_in(cx, &arrived);
+        }
+        if !arrived.ended.is_empty() && self.record.terminated {
+            self.subscriptions.run_all_soon();
+        }
+        self.reveal(cx);
+    }
 
-        let compress = self.content.entries.add(&arrived);
-        self.content.schedule.add(&arrived, compress);
-        self.ttl.add(&arrived);
+    /// Takes in the next entries that no transaction holds back any more. Returns whether there were any.
+    fn reveal(&mut self, cx: &Context) -> bool {
+        let next = self.content.withheld.take_next(cx.index, self.content.transactions.horizon());
+        next.map(|arrived| self.take_in(cx, &arrived)).is_some()
+    }
+
+    fn take_in(&mut self, cx: &Context, arrived: &Arrived) {
+        let compress = self.content.entries.add(arrived);
+        self.content.schedule.add(arrived, compress);
+        self.ttl.add(arrived);
         let view = &self.content.view(cx);
-        self.subscriptions.change_all(|subscription| subscription.add_arrived(view, &arrived, compress));
+        self.subscriptions.change_all(|subscription| subscription.add_arrived(view, arrived, compress));
         if quota::eviction_bytes(view).is_some() {
             self.subscriptions.run_all_soon();
         }
@@ -580,6 +620,9 @@ impl Topic {
     pub fn save_acknowledgements(&mut self, cx: &Context, link: LinkId) {
         _ = self.with_consumer(cx, link, |subscription, _, effects| subscription.save_cursor(effects));
         self.letters.save(&mut self.effects);
+        if self.life == Life::Open {
+            self.content.transactions.save(&mut self.effects);
+        }
     }
 
     /// Takes back the entries that the consumer names, or all that it holds.
@@ -621,6 +664,76 @@ impl Topic {
         if self.subscriptions.contains(id) {
             self.subscriptions.change(id, Subscription::note_index_loaded);
         }
+    }
+
+    // Transactions.
+
+    /// Its coordinator has promised to tell the topic how it ends.
+    pub fn admit_transaction(&mut self, cx: &Context, id: TransactionId) {
+        if self.life == Life::Open {
+            self.content.transactions.admit(id, cx.now.steady);
+        }
+    }
+
+    /// The answer to an [`Effect::Append`] that is in a transaction.
+    pub fn note_appended(&mut self, id: TransactionId, position: Position) {
+        self.content.transactions.note_sent(id, position);
+    }
+
+    /// Claims all of `parts` for a transaction, or none.
+    pub fn acknowledge_in_transaction(
+        &mut self,
+        cx: &Context,
+        link: LinkId,
+        id: TransactionId,
+        parts: &[Acknowledgement],
+    ) -> Result<()> {
+        let subscription = self.subscriptions.id_of_consumer(link)?;
+        self.content.transactions.check_open(id)?;
+        let claim = self.subscriptions.get(subscription).claim(&self.content.view(cx), id, parts)?;
+        self.content.transactions.claim(id, subscription, &claim)?;
+        self.subscriptions.change(subscription, |it| it.note_claim(&self.content.view(cx), link, &claim));
+        Ok(())
+    }
+
+    /// The decision has to be durable, or ahead in this topic's log. Returns whether anything was written.
+    pub fn end_transaction(&mut self, cx: &Context, id: TransactionId, outcome: Outcome) -> Result<bool> {
+        self.check_open()?;
+        // Its held sends are refused now, and an abort makes room for others.
+        self.intake.note_backlogs_changed(false);
+        let Some(ended) = self.content.transactions.end(id, outcome) else { return Ok(false) };
+        if outcome == Outcome::Abort {
+            self.content.withheld.abort(cx.index, &ended.sent);
+            self.effects.push(Effect::Release(ended.sent.clone()));
+        }
+        let view = &self.content.view(cx);
+        for (id, claim) in &ended.claims {
+            match outcome {
+                _ if !self.subscriptions.contains(*id) => {}
+                Outcome::Abort => self.subscriptions.change(*id, |subscription| subscription.abort(view, claim)),
+                Outcome::Commit => {
+                    self.subscriptions.change(*id, |subscription| subscription.commit(view, claim, &mut self.effects));
+                    if self.subscriptions.get(*id).is_durable() {
+                        self.letters.free_whole(view, &claim.whole);
+                        let batches = &claim.batches.keys().copied().collect() & self.letters.held();
+                        for row in cx.index.scan(batches.iter()) {
+                            self.letters.free_in_batch(view, &row, &claim.batches[&row.position]);
+                        }
+                    }
+                }
+            }
+            // TTL and the quotas have left its messages alone.
+            self.sweep.want();
+        }
+        self.letters.save(&mut self.effects);
+        // Last, so that a crash before it leaves the transaction open, to be ended again.
+        self.content.transactions.save(&mut self.effects);
+        self.effects.extend(ended.sent.first().map(Effect::AwaitEnd));
+        Ok(true)
+    }
+
+    pub fn finish_asking_about_transactions(&mut self, cx: &Context) {
+        self.content.transactions.finish_asking(cx.now.steady);
     }
 
     // What operators do to subscriptions.

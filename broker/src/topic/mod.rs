@@ -17,6 +17,7 @@ mod sweep;
 mod testing;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod view;
 
 pub use context::{Context, Host, Index, Row};
@@ -30,3 +31,4 @@ pub use policy::dead_letter::{HeldLetter, LetterQuery, Outgoing, ReplayOrder};
 pub use policy::delay::{Affected, DueKey, Selector};
 pub use publish::{AccessMode, Label, ProducerRequest};
 pub use subscription::{Acknowledgement, ConsumerRequest, Departure, SubscribeRequest, Unread, decode_cursor_records};
+pub use transactions::{OpenTransaction, Transactions};

@@ -176,8 +176,17 @@ pub struct Fixture {
 
 impl Fixture {
     pub fn with(entries: impl IntoIterator<Item = Description>) -> Fixture {
-        let (settings, policy, stored, schedule, compaction) = Default::default();
-        let content = Content { name: "t".parse().unwrap(), settings, policy, entries: stored, schedule, compaction };
+        let (settings, policy, stored, schedule, compaction, transactions, withheld) = Default::default();
+        let content = Content {
+            name: "t".parse().unwrap(),
+            settings,
+            policy,
+            entries: stored,
+            schedule,
+            compaction,
+            transactions,
+            withheld,
+        };
         let mut fixture = Fixture { index: FakeIndex::default(), host: FakeHost::default(), content, elapsed_ms: 0 };
         fixture.publish(entries);
         fixture

@@ -7,6 +7,8 @@ use super::context::{Context, Host, Index, Row};
 use super::entries::{self, Chunks, Entries};
 use super::policy::compaction::Compaction;
 use super::policy::delay::Schedule;
+use super::transactions::{Transactions, Withheld};
+use crate::model::ids::SubscriptionId;
 use crate::model::name::TopicName;
 use crate::model::policy::{Policies, TopicPolicy};
 use crate::model::settings::Settings;
@@ -21,6 +23,8 @@ pub struct Content {
     pub entries: Entries,
     pub schedule: Schedule,
     pub compaction: Compaction,
+    pub transactions: Transactions,
+    pub withheld: Withheld,
 }
 
 impl Content {
@@ -77,6 +81,11 @@ impl<'a> View<'a> {
     /// The delayed entries whose time has not come.
     pub fn waiting(&self) -> &'a PositionSet {
         self.content.schedule.waiting()
+    }
+
+    /// The entries that policies leave alone in a subscription, because open transactions have acknowledged them.
+    pub fn claimed(&self, subscription: SubscriptionId) -> PositionSet {
+        self.transactions.claims_on(subscription).map(|claims| claims.messages(self.chunks())).unwrap_or_default()
     }
 
     pub fn open_size(&self, cursor: &Cursor, entries: &PositionSet) -> Size {

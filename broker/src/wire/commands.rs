@@ -3,10 +3,6 @@
 use bytes::Bytes;
 use cursor::Position;
 
-/// Requests of the transaction protocol are the even numbers here; each reply is the next one.
-pub const TRANSACTIONS: std::ops::RangeInclusive<u32> = 50..=63;
-pub const TRANSACTION_HANDSHAKE: u32 = 62;
-
 super::messages! {
     MessageId {
         1 ledger: i64 [int64, required], 2 entry: i64 [int64, required], 3 partition: Option<i32> [int32, optional],
@@ -28,6 +24,7 @@ super::messages! {
         5 metadata_without_creation: Option<bool> [bool, optional],
     }
     AuthData { 1 method: String [string, required], 2 data: Vec<u8> [bytes = "vec", required] }
+    NamedSubscription { 1 topic: String [string, required], 2 subscription: String [string, required] }
     AnyRequest { 1 request_id: u64 [uint64, required] }
 
     Connect = 2 {
@@ -152,8 +149,41 @@ super::messages! {
         1 request_id: u64 [uint64, required], 2 error: Option<i32> [int32, optional], 3 message: Option<String> [string, optional],
         4 version: Option<Bytes> [bytes = "bytes", optional],
     }
-    TransactionHandshakeResponse = 63 {
-        1 request_id: u64 [uint64, required], 2 error: i32 [int32, required], 3 message: String [string, required],
+    NewTransaction = 50 {
+        1 request_id: u64 [uint64, required], 2 timeout_ms: u64 [uint64, required], 3 coordinator: u64 [uint64, required],
+    }
+    NewTransactionResponse = 51 {
+        1 request_id: u64 [uint64, required], 2 low: u64 [uint64, required], 3 high: u64 [uint64, required],
+        4 error: Option<i32> [int32, optional], 5 message: Option<String> [string, optional],
+    }
+    AddPartitions = 52 {
+        1 request_id: u64 [uint64, required], 2 low: u64 [uint64, required], 3 high: u64 [uint64, required],
+        4 topics: Vec<String> [string, repeated],
+    }
+    AddPartitionsResponse = 53 {
+        1 request_id: u64 [uint64, required], 2 low: u64 [uint64, required], 3 high: u64 [uint64, required],
+        4 error: Option<i32> [int32, optional], 5 message: Option<String> [string, optional],
+    }
+    AddSubscriptions = 54 {
+        1 request_id: u64 [uint64, required], 2 low: u64 [uint64, required], 3 high: u64 [uint64, required],
+        4 subscriptions: Vec<NamedSubscription> [message, repeated],
+    }
+    AddSubscriptionsResponse = 55 {
+        1 request_id: u64 [uint64, required], 2 low: u64 [uint64, required], 3 high: u64 [uint64, required],
+        4 error: Option<i32> [int32, optional], 5 message: Option<String> [string, optional],
+    }
+    EndTransaction = 56 {
+        1 request_id: u64 [uint64, required], 2 low: u64 [uint64, required], 3 high: u64 [uint64, required],
+        4 action: i32 [int32, required],
+    }
+    EndTransactionResponse = 57 {
+        1 request_id: u64 [uint64, required], 2 low: u64 [uint64, required], 3 high: u64 [uint64, required],
+        4 error: Option<i32> [int32, optional], 5 message: Option<String> [string, optional],
+    }
+    ConnectToCoordinator = 62 { 1 request_id: u64 [uint64, required], 2 coordinator: u64 [uint64, required] }
+    ConnectToCoordinatorResponse = 63 {
+        1 request_id: u64 [uint64, required], 2 error: Option<i32> [int32, optional],
+        3 message: Option<String> [string, optional],
     }
     WatchTopics = 64 {
         1 request_id: u64 [uint64, required], 2 watcher_id: u64 [uint64, required],
@@ -174,6 +204,9 @@ super::messages! {
 /// The request id of a close that the broker starts.
 pub const NO_REQUEST: u64 = u64::MAX;
 pub const EARLIEST: i32 = 1;
+/// The actions that end a transaction.
+pub const COMMIT: i32 = 0;
+pub const ABORT: i32 = 1;
 
 impl MessageId {
     pub fn new((ledger, entry): (i64, i64)) -> MessageId {

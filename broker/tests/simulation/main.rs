@@ -4,6 +4,7 @@
 //! something that the step can leave behind, and like the whole step if that had been confirmed.
 //! `EBBLINE_SEEDS=0..10000` chooses the seeds.
 
+mod bank;
 mod brokers;
 mod choice;
 mod cluster;

@@ -208,12 +208,6 @@ func TestBacklogQuota(t *testing.T) {
 	})
 }
 
-func TestTransactionsRefused(t *testing.T) {
-	s := start(t)
-	_, err := pulsar.NewClient(pulsar.ClientOptions{URL: brokerURL, EnableTransaction: true, Logger: silent})
-	s.ErrorContains(err, "NotAllowedError")
-}
-
 func TestASendAfterARefusedBatchIsStoredOnce(t *testing.T) {
 	s := start(t)
 	consumer := s.subscribe(pulsar.ConsumerOptions{})

@@ -1,5 +1,6 @@
 //! The metrics of the process, of its shards, and of its place in a cluster.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ledger::{BucketStats, Store};
@@ -7,6 +8,8 @@ use ledger::{BucketStats, Store};
 use super::text::{histogram, label, metric};
 use crate::cluster::Cluster;
 use crate::node::{Node, control};
+use crate::shard::Shard;
+use crate::shard::coordinator::Figures;
 
 /// A metric, its help, and its figure.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
@@ -34,6 +37,14 @@ const OF_BUCKETS: [Metric<BucketStats>; 8] = [
     ("ebbline_bucket_failures_total", "Requests to the bucket that failed.", |bucket| bucket.failures),
 ];
 
+const OF_COORDINATORS: [Metric<Figures>; 5] = [
+    ("pulsar_txn_active_count", "Open transactions.", |figures| figures.open),
+    ("pulsar_txn_created_total", "Transactions begun.", |figures| figures.created),
+    ("pulsar_txn_committed_total", "Transactions committed.", |figures| figures.committed),
+    ("pulsar_txn_aborted_total", "Transactions aborted, for whatever reason.", |figures| figures.aborted),
+    ("pulsar_txn_timeout_total", "Transactions that timed out.", |figures| figures.timed_out),
+];
+
 pub fn metrics(node: &Node, topics: usize) -> String {
     let (labels, commons) = (format!("cluster=\"{}\"", label(&node.settings().cluster_name)), &node.commons);
     [
@@ -44,6 +55,7 @@ pub fn metrics(node: &Node, topics: usize) -> String {
             [(labels.clone(), commons.memory.used_bytes())],
         ),
         of_shards(node, &labels),
+        of_coordinators(node, &labels),
         node.cluster.as_ref().map(|cluster| of_membership(node, cluster, &labels)).unwrap_or_default(),
         histogram(
             "ebbline_commit_latency_seconds",
@@ -89,6 +101,20 @@ fn of_shards(node: &Node, labels: &str) -> String {
         text += &metric("ebbline_outbox_entries", "Transfers on their way to another shard.", waiting);
     }
     text
+}
+
+fn of_coordinators(node: &Node, labels: &str) -> String {
+    let (shards, now) = (node.shards.all(), node.commons.clock.now().wall);
+    let row = |shard: &Arc<Shard>| {
+        (format!("{labels},coordinator_id=\"{}\"", shard.id()), shard.services().coordinator.figures())
+    };
+    let rows: Vec<_> = shards.iter().map(row).collect();
+    let column = |figure: &dyn Fn(&Figures) -> u64| {
+        Vec::from_iter(rows.iter().map(|(labels, all)| (labels.clone(), figure(all))))
+    };
+    let age = |figures: &Figures| figures.oldest_opened.map_or(0, |opened| now.since(opened) / 1000);
+    OF_COORDINATORS.map(|(name, help, figure)| metric(name, help, column(&figure))).concat()
+        + &metric("ebbline_oldest_transaction_age_seconds", "The age of the oldest open transaction.", column(&age))
 }
 
 fn of_membership(node: &Node, cluster: &Cluster, labels: &str) -> String {

@@ -14,7 +14,7 @@ const PIECE_BYTES: usize = 64 << 10;
 /// A metric, its help, and its figure. `_total` makes it a counter.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const OF_TOPICS: [Metric<TopicStats>; 16] = [
+const OF_TOPICS: [Metric<TopicStats>; 20] = [
     ("pulsar_in_messages_total", "Messages published.", |stats| stats.msg_in_counter as f64),
     ("pulsar_in_bytes_total", "Bytes published.", |stats| stats.bytes_in_counter as f64),
     ("pulsar_rate_in", "Messages published a second.", |stats| stats.msg_rate_in),
@@ -39,6 +39,10 @@ const OF_TOPICS: [Metric<TopicStats>; 16] = [
     ("ebbline_refused_sends_total", "Sends refused for a quota or a full disk.", |stats| {
         stats.total_sends_refused as f64
     }),
+    ("ebbline_open_transactions", "Transactions that are open on the topic.", |stats| stats.ongoing_txn_count as f64),
+    ("pulsar_txn_tb_committed_total", "Transactions committed on the topic.", |stats| stats.committed_txn_count as f64),
+    ("pulsar_txn_tb_aborted_total", "Transactions aborted on the topic.", |stats| stats.aborted_txn_count as f64),
+    ("ebbline_withheld_messages", "Messages that wait for a transaction to end.", |stats| stats.msg_withheld as f64),
 ];
 
 const OF_SUBSCRIPTIONS: [Metric<SubscriptionStats>; 18] = [

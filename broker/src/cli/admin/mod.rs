@@ -5,6 +5,7 @@ mod policies;
 mod request;
 mod subscriptions;
 mod topics;
+mod transactions;
 
 use std::ffi::OsString;
 
@@ -32,6 +33,9 @@ pub enum Command {
     /// Subscriptions with a fixed type or a dead-letter policy
     #[command(subcommand)]
     Subscriptions(subscriptions::Subscriptions),
+    /// Open transactions
+    #[command(subcommand)]
+    Transactions(transactions::Transactions),
 }
 
 /// `pulsar-admin`'s flags of several letters behind one dash.
@@ -66,5 +70,6 @@ pub fn run(client: &AdminClient, command: Command) -> anyhow::Result<()> {
         Command::Topics(command) => command.run(client),
         Command::TopicPolicies(verb) => verb.request()?.send(client),
         Command::Subscriptions(command) => command.run(client),
+        Command::Transactions(command) => command.request().send(client),
     }
 }

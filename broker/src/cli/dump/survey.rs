@@ -14,12 +14,14 @@ use tempfile::TempDir;
 use crate::model::ids::{TopicId, id_before};
 use crate::model::name::TopicName;
 use crate::model::records::{SubscriptionRecord, TopicRecord};
+use crate::model::time::{Steady, Wall};
 use crate::server::store_options;
+use crate::shard::coordinator::{Coordinator, TransactionRecord};
 use crate::shard::storage::catalogue::Catalogue;
 use crate::shard::storage::journal::Journal;
 use crate::shard::storage::records::subscription_key;
 use crate::shard::storage::{Inventory, LedgerKind, rows_at, size_of};
-use crate::topic::{JournalId, decode_cursor_records};
+use crate::topic::{JournalId, OpenTransaction, Transactions, decode_cursor_records};
 
 /// A running broker changes files under the reader, which looks like damage until it looks again.
 const LOOKS_MAX: usize = 8;
@@ -229,6 +231,7 @@ impl Survey {
                 "firstEntry": ledger.live.min(), "lastEntry": ledger.live.max(), "liveEntries": ledger.size.entries, "liveBytes": ledger.size.bytes,
             })
         });
+        report["transactions"] = self.describe_transactions(&mut inventory).await?.into();
         report["epoch"] = self.store.epoch().into();
         (report["diskBytes"], report["liveBytes"]) = (stats.disk_bytes.into(), stats.live.bytes.into());
         let bucket_bytes = self.store.bucket_stats().map(|bucket| bucket.bytes);
@@ -236,6 +239,42 @@ impl Survey {
         report["deadBytes"] = bucket_bytes.unwrap_or(stats.disk_bytes).saturating_sub(stats.live.bytes).into();
         (report["topics"], report["ledgers"]) = (topics.into(), ledgers.collect());
         Ok(report)
+    }
+
+    /// Those that this shard coordinates.
+    async fn describe_transactions(&self, inventory: &mut Inventory) -> anyhow::Result<Vec<Value>> {
+        let all = Coordinator::load(&self.store, inventory).await?.opened_by(Wall::MAX, usize::MAX);
+        let describe = |(number, record): (u64, TransactionRecord)| {
+            json!({
+                "number": number.to_string(), "status": record.status(), "owner": record.owner, "opened": record.opened,
+                "timeoutMs": record.timeout_ms, "topics": record.parts.topics.len(),
+            })
+        };
+        Ok(all.into_iter().map(describe).collect())
+    }
+
+    /// Those that are open on a topic, whichever shard coordinates them.
+    async fn describe_transactions_on(
+        &self,
+        id: TopicId,
+        stored: &PositionSet,
+        inventory: &mut Inventory,
+    ) -> anyhow::Result<Vec<Value>> {
+        let owner = LedgerKind::Transactions.owner(id);
+        let recovered =
+            Journal::new(&self.store, owner, inventory.claim(owner)).read(&self.store).await?.up_to_damage();
+        let subscriptions = self.catalogue.records().list::<SubscriptionRecord>(subscription_key(id, ""));
+        let name_of = |id| subscriptions.iter().find(|(_, record)| record.id == id).map(|(name, _)| name.clone());
+        let describe = |it: OpenTransaction| {
+            let acknowledged: BTreeMap<_, _> =
+                it.claimed.into_iter().map(|(name, (entries, _))| (name, entries)).collect();
+            json!({
+                "id": it.id.to_string(), "firstEntry": it.first_sent.map(|first| first.to_string()),
+                "sentEntries": it.sent_entries, "acknowledgedEntries": acknowledged,
+            })
+        };
+        let open = Transactions::recover(Some(recovered), stored, Steady(0), &mut Vec::new());
+        Ok(open.describe(None, name_of).into_iter().map(describe).collect())
     }
 
     async fn describe_topic(&self, id: TopicId, name: &str, inventory: &mut Inventory) -> anyhow::Result<Value> {
@@ -261,9 +300,11 @@ impl Survey {
         }
         let (size, ledgers) =
             (size_of(&self.store, &stored), stored.ledgers().map(|(ledger, _)| ledger).collect::<Vec<_>>());
-        Ok(
-            json!({ "name": name, "messages": size.weight, "entries": size.entries, "liveBytes": size.bytes, "ledgers": ledgers, "cursors": cursors }),
-        )
+        let transactions = self.describe_transactions_on(id, &stored, inventory).await?;
+        Ok(json!({
+            "name": name, "messages": size.weight, "entries": size.entries, "liveBytes": size.bytes, "ledgers": ledgers,
+            "cursors": cursors, "transactions": transactions,
+        }))
     }
 }
 

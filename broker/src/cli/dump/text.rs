@@ -35,15 +35,32 @@ pub fn print(report: &Value) -> anyhow::Result<()> {
     section(["TOPIC", "MESSAGES", "LIVE", "LEDGERS"], topics, |topic| {
         [cell(&topic["name"]), cell(&topic["messages"]), size(&topic["liveBytes"]), listed(&topic["ledgers"], 8)]
     })?;
-    let with_topic = |topic: &Value| -> Vec<Value> {
-        items(&topic["cursors"]).iter().map(|cursor| serde_json::json!([topic["name"], cursor])).collect()
+    let with_topics = |list: &str| -> Vec<Value> {
+        topics
+            .iter()
+            .flat_map(|topic| items(&topic[list]).iter().map(|item| serde_json::json!([topic["name"], item])))
+            .collect()
     };
-    let cursors: Vec<Value> = topics.iter().flat_map(with_topic).collect();
+    let cursors = with_topics("cursors");
     section(["CURSOR", "TOPIC", "MARK-DELETE", "BACKLOG ENTRIES", "HALF-ACKED BATCHES", "HOLES"], &cursors, |pair| {
         let [name, mark, backlog, batches, holes] =
             ["subscription", "markDelete", "backlogEntries", "halfAcknowledgedBatches", "holeEntries"]
                 .map(|field| cell(&pair[1][field]));
         [name, cell(&pair[0]), mark, backlog, batches, format!("{holes}  {}", listed(&pair[1]["holes"], HOLES_SHOWN))]
+    })?;
+    section(
+        ["TRANSACTION", "STATUS", "OWNER", "OPENED", "TIME-OUT, MS", "TOPICS"],
+        items(&report["transactions"]),
+        |it| {
+            let [number, status, owner, timeout, topics] =
+                ["number", "status", "owner", "timeoutMs", "topics"].map(|field| cell(&it[field]));
+            [number, status, owner, output::time(&it["opened"]), timeout, topics]
+        },
+    )?;
+    section(["TRANSACTION", "TOPIC", "FIRST ENTRY", "SENT", "ACKNOWLEDGED"], &with_topics("transactions"), |pair| {
+        let [id, first, sent, acknowledged] =
+            ["id", "firstEntry", "sentEntries", "acknowledgedEntries"].map(|field| cell(&pair[1][field]));
+        [id, cell(&pair[0]), first, sent, acknowledged]
     })?;
     section(["LEDGER", "HOLDS", "ENTRIES", "LIVE ENTRIES", "LIVE", "TOPIC"], items(&report["ledgers"]), |ledger| {
         let range = format!("{}-{}", ledger["firstEntry"], ledger["lastEntry"]);

@@ -1,9 +1,10 @@
 //! Reading the metadata, and changing it one edit at a time.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use tokio::sync::{MutexGuard, watch};
+use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 
 use super::kinds::RestoredRecord;
@@ -12,6 +13,7 @@ use crate::model::ids::{Revision, TopicId};
 use crate::model::name::{Namespace, TopicName};
 use crate::model::records::{NamespaceRecord, PartitionedRecord, TenantRecord};
 use crate::model::refusal::{Refusal, Result};
+use crate::shard::Watched;
 use crate::shard::storage::records::{Changes, Record, Records};
 
 /// The longest that an edit waits for the follower.
@@ -22,11 +24,11 @@ const RESTORE_GAP: u64 = 1 << 20;
 pub struct Metadata {
     store: Box<dyn MetadataStore>,
     /// The revision that the follower has finished acting on.
-    applied: watch::Receiver<Revision>,
+    applied: Arc<Watched<Applied>>,
     /// The newest that this node, or a shard that it has opened, has ever acted on.
     newest_seen: AtomicU64,
     is_outdated: AtomicBool,
-    is_checked: watch::Sender<bool>,
+    is_checked: Watched<bool>,
 }
 
 /// The right to change names, policies and schemas. There is one edit at a time, so what is checked within it still
@@ -64,23 +66,44 @@ impl Edit<'_> {
     }
 }
 
+#[derive(Default)]
+struct Applied {
+    revision: Revision,
+    has_ended: bool,
+}
+
+/// How the follower tells of its progress. Whoever waits for that fails once this is dropped.
+pub struct Following(Arc<Watched<Applied>>);
+
+impl Following {
+    pub fn note_applied(&self, revision: Revision) {
+        self.0.change(|applied| applied.revision = revision);
+    }
+}
+
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.0.change(|applied| applied.has_ended = true);
+    }
+}
+
 impl Metadata {
-    /// The sender is for the follower.
-    pub fn new(store: Box<dyn MetadataStore>) -> (Metadata, watch::Sender<Revision>) {
-        let (sender, applied) = watch::channel(Revision(0));
-        let (newest_seen, is_outdated, is_checked) = Default::default();
-        (Metadata { store, applied, newest_seen, is_outdated, is_checked }, sender)
+    pub fn new(store: Box<dyn MetadataStore>) -> (Metadata, Following) {
+        let (following, (newest_seen, is_outdated, is_checked)) = (Following(Arc::default()), Default::default());
+        (Metadata { store, applied: following.0.clone(), newest_seen, is_outdated, is_checked }, following)
     }
 
     pub fn revision(&self) -> Revision {
-        *self.applied.borrow()
+        self.applied.read().revision
     }
 
     /// Waits until the follower has come to such a revision.
     pub async fn until(&self, is_reached: impl Fn(Revision) -> bool) -> Result<()> {
-        let mut applied = self.applied.clone();
-        match timeout(FOLLOWING_TIME, applied.wait_for(|&revision| is_reached(revision))).await {
-            Ok(Ok(_)) => Ok(()),
+        let outcome = |applied: &Applied| {
+            Some(is_reached(applied.revision)).filter(|&is_reached| is_reached || applied.has_ended)
+        };
+        match timeout(FOLLOWING_TIME, self.applied.until(outcome)).await {
+            Ok(true) => Ok(()),
             _ => Err(Refusal::try_again("the broker is stopping, or lags behind the metadata")),
         }
     }
@@ -123,16 +146,16 @@ impl Metadata {
     }
 
     pub(in crate::node) fn note_checked(&self) {
-        self.is_checked.send_replace(true);
+        self.is_checked.set(true);
     }
 
     /// Whether it has been checked against some shard. Until then it may be incomplete or restored, and nobody is served.
     pub fn is_checked(&self) -> bool {
-        *self.is_checked.borrow()
+        *self.is_checked.read()
     }
 
     pub async fn until_checked(&self) {
-        _ = self.is_checked.subscribe().wait_for(|&is_checked| is_checked).await;
+        self.is_checked.until(|&is_checked| is_checked.then_some(())).await;
     }
 
     pub fn records(&self) -> &Records {

@@ -9,7 +9,7 @@ mod in_etcd;
 mod kinds;
 mod store;
 
-pub use access::{Edit, Metadata};
+pub use access::{Edit, Following, Metadata};
 pub use in_catalogue::InCatalogue;
 pub use in_etcd::{InEtcd, Ping};
 pub use kinds::{DeletionRecord, FoundedRecord, PlacementRecord, RestoredRecord, check_records, ids_being_deleted};

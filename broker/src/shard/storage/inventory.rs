@@ -21,9 +21,11 @@ pub enum LedgerKind {
     TransferMarks = 7,
     /// Its owner names the topic of another shard that the entries are for, and that shard.
     Outbox = 8,
+    Transactions = 9,
+    Coordinator = 10,
 }
 
-const LAST_KIND: u64 = LedgerKind::Outbox as u64;
+const LAST_KIND: u64 = LedgerKind::Coordinator as u64;
 
 impl LedgerKind {
     pub fn owner(self, topic: TopicId) -> Owner {
@@ -38,6 +40,7 @@ impl LedgerKind {
             JournalId::Reschedules => LedgerKind::Reschedules.owner(topic),
             JournalId::Compaction => LedgerKind::Compaction.owner(topic),
             JournalId::TransferMarks => LedgerKind::TransferMarks.owner(topic),
+            JournalId::Transactions => LedgerKind::Transactions.owner(topic),
         }
     }
 
@@ -52,6 +55,8 @@ impl LedgerKind {
             "compaction",
             "transfer marks",
             "outbox",
+            "transactions",
+            "coordinator",
         ];
         names.get(owner.0[0] as usize).unwrap_or(&"unknown")
     }

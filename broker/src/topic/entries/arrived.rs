@@ -20,6 +20,8 @@ pub struct Arrived {
     /// For one subscription only.
     pub addressed: PositionSet,
     pub dead_letters: PositionSet,
+    /// The first entry of each transaction whose end has become durable.
+    pub ended: Vec<Position>,
 }
 
 impl Arrived {

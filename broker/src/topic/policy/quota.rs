@@ -93,7 +93,7 @@ impl Quota {
                 .then(|| (QuotaAction::Refuse, format!("its scheduled messages have reached {limit} bytes")));
         }
         if self.sure_room == 0 {
-            let largest = backlogs.largest_bytes(view)? + self.pending_bytes;
+            let largest = backlogs.largest_bytes(view)? + view.withheld.size().bytes + self.pending_bytes;
             self.sure_room = limit.max(1).saturating_sub(largest);
         }
         (self.sure_room == 0).then(|| (action, format!("its backlog has reached {limit} bytes")))

@@ -209,7 +209,7 @@ impl Intake {
             Label::Addressed(audience) => tags[tags::AUDIENCE] = audience,
         }
         self.quota.note_appended(entry.bytes.len() as u64, tags[tags::DUE] != 0);
-        effects.push(Effect::Append { bytes: entry.bytes, tags, receipt });
+        effects.push(Effect::Append { bytes: entry.bytes, tags, receipt, transaction: entry.description.transaction });
     }
 
     pub fn note_durable(&mut self, now: Now, arrived: &Arrived) {
@@ -274,7 +274,7 @@ impl Intake {
     }
 
     /// Takes some held sends, a producer at a time in turns, and then lets in the producers that wait.
-    /// Returns whether it had anything to look at.
+    /// Returns whether it had anything to look at. The batch has to be ended before anything else is written.
     pub fn resume(&mut self, view: &View, backlogs: &dyn Backlogs, effects: &mut Effects) -> bool {
         let is_challenge_over = self.producers.next_deadline().is_some_and(|until| until <= view.now.steady);
         if !((std::mem::take(&mut self.may_resume) || is_challenge_over) && self.producers.is_anyone_waiting()) {
@@ -296,7 +296,6 @@ impl Intake {
                 break;
             }
         }
-        self.end_batch(effects);
         if resumed_bytes > 0 {
             self.may_resume = true;
             return true;
@@ -332,6 +331,7 @@ fn check(view: &View, NewEntry { bytes, description }: &NewEntry) -> Result<()> 
     if let Some(most) = most.filter(|&most| bytes.len() as u64 > most) {
         return Err(Refusal::invalid(format!("the message has {} bytes, and this topic takes {most}", bytes.len())));
     }
+    description.transaction.map_or(Ok(()), |id| view.transactions.check_send(id))?;
     check_delay(view.policies(), description.deliver_at, view.now.wall)
 }
 

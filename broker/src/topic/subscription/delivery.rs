@@ -2,7 +2,7 @@
 //! its payload needed, from the tail cache or from a read.
 
 use bytes::Bytes;
-use cursor::{Cursor, Position, PositionSet};
+use cursor::{AckSet, Cursor, Position, PositionSet};
 
 use super::consumer::Consumer;
 use super::dispatcher::Dispatcher;
@@ -83,7 +83,7 @@ impl Run<'_> {
         }
         // In order, nothing may pass a message that is to be tried again.
         let is_held_up = self.dispatcher.kind.is_ordered() && !self.lettering.failures.backing_off().is_empty();
-        if is_held_up || self.dispatcher.waits_for_index {
+        if is_held_up || self.dispatcher.waits_for_index || self.waits_for_a_transaction() {
             return self.outcome;
         }
 
@@ -107,6 +107,22 @@ impl Run<'_> {
         }
         read_ahead.continue_stream(view, &queue.ready, self.effects);
         self.outcome
+    }
+
+    /// Whether a transaction has cumulatively acknowledged entries that no consumer has any more. If it aborts they come
+    /// again, and an acknowledgement of anything that had passed them would cover them unseen.
+    fn waits_for_a_transaction(&self) -> bool {
+        self.view.transactions.claims_on(self.subscription).is_some_and(|claims| {
+            let unheld = self.cursor.unacknowledged(claims.cumulative()) - self.dispatcher.consumers.held();
+            !(&unheld & self.view.stored()).is_empty()
+        })
+    }
+
+    /// What transactions have left of an entry, if they have anything of its message.
+    fn unclaimed(&self, row: &Row) -> Option<AckSet> {
+        let claims = self.view.transactions.claims_on(self.subscription)?;
+        let open = || self.cursor.batches().get(&row.position).cloned().unwrap_or_else(|| AckSet::full(row.messages()));
+        claims.touch(self.view.chunks(), row.position).then(|| claims.unclaimed(row.position, open()))
     }
 
     /// A guess at how many entries the consumers can take, since looking up more would be wasted.
@@ -179,8 +195,13 @@ impl Run<'_> {
 
     /// Sends an entry whose time has come, or sets it aside.
     fn place(&mut self, row: &Row, due: Wall, cached: Option<Bytes>) -> Progress {
-        let (position, dispatcher) = (row.position, &*self.dispatcher);
-        if self.is_durable && ttl::is_expired(self.view, row) {
+        let (position, is_expired) = (row.position, self.is_durable && ttl::is_expired(self.view, row));
+        if self.unclaimed(row).is_some_and(|unclaimed| unclaimed.remaining() == 0 || is_expired) {
+            self.dispatcher.queue.claimed.insert(position);
+            return Progress::GoOn;
+        }
+        let dispatcher = &*self.dispatcher;
+        if is_expired {
             self.outcome.expired.insert(position);
             return Progress::GoOn;
         }
@@ -293,16 +314,18 @@ impl Run<'_> {
     }
 
     fn send(&mut self, link: LinkId, row: &Row, payload: Bytes, was_held_back: bool, is_alone: bool) {
+        let unclaimed = self.unclaimed(row).filter(|unclaimed| unclaimed.remaining() < row.messages());
         let (view, position, dispatcher) = (self.view, row.position, &mut *self.dispatcher);
         let (consumer, now, is_ordered) = (dispatcher.consumers.get(link), view.now, dispatcher.kind.is_ordered());
-        let mut open = self.cursor.batches().get(&position).cloned();
+        let open = self.cursor.batches().get(&position).cloned();
         let unacknowledged = open.as_ref().map_or(row.tags[tags::MESSAGES], |open| open.remaining().into());
+        let (is_claimed, mut open) = (unclaimed.is_some(), unclaimed.or(open));
         if let Some(kept) = view.compaction.kept_in_batch(position).filter(|_| consumer.info.reads_compacted) {
             open.get_or_insert_with(|| kept.clone()).intersect(kept);
         }
         let (messages, bytes) = (open.as_ref().map_or(row.messages(), |open| open.remaining()), payload.len());
         if messages == 0 {
-            self.outcome.unwanted.insert(position);
+            if is_claimed { &mut dispatcher.queue.claimed } else { &mut self.outcome.unwanted }.insert(position);
             return;
         }
 

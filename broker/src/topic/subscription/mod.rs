@@ -2,6 +2,7 @@
 //! consumers, a dispatcher. A reader is a subscription that is not durable.
 
 mod backlog;
+mod claiming;
 mod consumer;
 mod consumers;
 mod cursor_journal;

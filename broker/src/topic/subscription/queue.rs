@@ -25,6 +25,8 @@ pub struct Queue {
     pub blocked: PositionSet,
     /// Lost to damage. They stay in the backlog until someone skips them.
     pub unreadable: PositionSet,
+    /// Open transactions have acknowledged all that is left of these.
+    pub claimed: PositionSet,
 }
 
 impl Queue {
@@ -79,8 +81,14 @@ impl Queue {
         self.put_back(view, blocked);
     }
 
+    pub fn unclaim(&mut self, view: &View, entries: &PositionSet) {
+        let unclaimed = entries & &self.claimed;
+        self.claimed -= &unclaimed;
+        self.put_back(view, unclaimed);
+    }
+
     pub fn remove(&mut self, entries: &PositionSet) {
-        for set in [&mut self.ready, &mut self.returned, &mut self.blocked, &mut self.unreadable] {
+        for set in [&mut self.ready, &mut self.returned, &mut self.blocked, &mut self.unreadable, &mut self.claimed] {
             *set -= entries;
         }
         self.due.remove(entries);
@@ -96,7 +104,7 @@ impl Queue {
         due.into_iter().take_while(|&position| position < first_ready).chain(ready).take(count).collect()
     }
 
-    pub fn places(&self) -> [&PositionSet; 5] {
-        [&self.ready, self.due.members(), &self.returned, &self.blocked, &self.unreadable]
+    pub fn places(&self) -> [&PositionSet; 6] {
+        [&self.ready, self.due.members(), &self.returned, &self.blocked, &self.unreadable, &self.claimed]
     }
 }

@@ -5,6 +5,7 @@ use cursor::{AckSet, Cursor, Position, PositionSet};
 use ledger::Size;
 
 use super::backlog::Backlog;
+use super::claiming::Claiming;
 use super::consumer::{Consumer, ConsumerRequest};
 use super::consumers::{Consumers, LetGo};
 use super::cursor_journal::{CursorJournal, Journaling, Replayed};
@@ -17,6 +18,7 @@ use crate::model::refusal::{Refusal, Result};
 use crate::model::subscription_type::SubscriptionType;
 use crate::model::tags;
 use crate::model::time::{Deadline, Steady, Wall};
+use crate::model::transaction::TransactionId;
 use crate::topic::context::Row;
 use crate::topic::effect::{Delivery, Effect, Effects, Errand, ReadPurpose, Reply, Signal};
 use crate::topic::entries::Arrived;
@@ -28,6 +30,7 @@ use crate::topic::policy::delay::{DueKey, Overtaken};
 use crate::topic::policy::quota;
 use crate::topic::policy::subscription_expiry::Idleness;
 use crate::topic::subscription::routing::{Route, slot_of};
+use crate::topic::transactions::{Claim, Claims};
 use crate::topic::view::View;
 
 const CONSUMERS_MAX: u64 = 10_000;
@@ -234,9 +237,11 @@ impl Subscription {
 
     pub fn apply_policy(&mut self, view: &View) {
         let policy = view.policy.dead_letter_policy(&self.name).filter(|_| self.is_durable).cloned();
-        let nothing = PositionSet::default();
-        let held = self.dispatcher.as_ref().map_or(&nothing, |dispatcher| dispatcher.consumers.held());
-        self.lettering.set_policy(policy, held, view.now);
+        let mut in_hand = view.claimed(self.record.id);
+        if let Some(dispatcher) = &self.dispatcher {
+            in_hand |= dispatcher.consumers.held();
+        }
+        self.lettering.set_policy(policy, &in_hand, view.now);
         self.rebuild_dispatcher(view);
         self.retry_errands();
         let version = self.consumers().next_back().and_then(|newest| self.version_of(&newest.info)).cloned();
@@ -340,24 +345,32 @@ impl Subscription {
     }
 
     /// What a cumulative acknowledgement of everything before `end` covers: not what still waits,
-    /// and not what is on its way to the dead-letter topic.
-    pub fn covered_by_cumulative(&mut self, view: &View, end: Position) -> Result<PositionSet> {
-        let Some(dispatcher) = self.dispatcher.as_mut().filter(|dispatcher| dispatcher.kind.is_ordered()) else {
+    /// and not what is on its way to the dead-letter topic. The second set is what it misses although it was sent.
+    fn cumulative_reach(&self, view: &View, end: Position) -> Result<(PositionSet, PositionSet)> {
+        let Some(dispatcher) = self.dispatcher().filter(|dispatcher| dispatcher.kind.is_ordered()) else {
             return Err(Refusal::invalid("a cumulative acknowledgement needs an Exclusive or Failover subscription"));
         };
-        let Some(last) = end.previous() else { return Ok(PositionSet::default()) };
-        let cursor = self.backlog.cursor();
-        let covered = view.stored().between(cursor.floor(), last) - &self.overtaken.entries - self.lettering.pending();
+        let Some(last) = end.previous() else { return Ok(Default::default()) };
+        let floor = self.backlog.cursor().floor();
+        let covered = view.stored().between(floor, last) - &self.overtaken.entries - self.lettering.pending();
         if !dispatcher.queue.holds_back {
-            return Ok(covered);
+            return Ok((covered, PositionSet::default()));
         }
-        self.overtaken.below = self.overtaken.below.max(end.min(view.entries.end()));
         // The client may have dropped one that came after a higher id, or not have shown it yet.
         let mut unseen = &covered & &dispatcher.sent_late;
         unseen.remove(last);
-        dispatcher.remove(view, cursor, &unseen, LetGo::default());
-        self.overtaken.entries |= &unseen;
-        Ok(covered - &unseen - dispatcher.queue.due.members())
+        Ok((covered - &unseen - dispatcher.queue.due.members(), unseen))
+    }
+
+    pub fn covered_by_cumulative(&mut self, view: &View, end: Position) -> Result<PositionSet> {
+        let (covered, unseen) = self.cumulative_reach(view, end)?;
+        if let Some(dispatcher) = self.dispatcher.as_mut().filter(|dispatcher| dispatcher.queue.holds_back) {
+            self.overtaken.below = self.overtaken.below.max(end.min(view.entries.end()));
+            let unseen = unseen - &view.claimed(self.record.id);
+            dispatcher.remove(view, self.backlog.cursor(), &unseen, LetGo::default());
+            self.overtaken.entries |= &unseen;
+        }
+        Ok(covered)
     }
 
     pub fn skip_superseded(&mut self, view: &View) {
@@ -371,9 +384,14 @@ impl Subscription {
         self.counts.evicted += self.acknowledge(view, entries).weight;
     }
 
-    /// Those of `entries` that TTL may take: what is in the backlog, and not leaving anyway.
+    /// Those of `entries` that a quota may take.
+    pub fn evictable(&self, view: &View, entries: &PositionSet) -> PositionSet {
+        self.backlog.among(view, entries) - &view.claimed(self.record.id)
+    }
+
+    /// Those that TTL may take: the same, unless they are leaving anyway.
     pub fn expirable(&self, view: &View, entries: &PositionSet) -> PositionSet {
-        self.backlog.among(view, entries) - self.lettering.pending()
+        self.evictable(view, entries) - self.lettering.pending()
     }
 
     pub fn expire(&mut self, view: &View, entries: &PositionSet) {
@@ -391,6 +409,75 @@ impl Subscription {
         if messages > 0 {
             self.counts.expired.add(view.now, messages, 0);
             self.counts.last_expired = view.now.wall;
+        }
+    }
+
+    // Transactions.
+
+    /// What the parts of one acknowledgement would claim.
+    pub fn claim(&self, view: &View, transaction: TransactionId, parts: &[Acknowledgement]) -> Result<Claim> {
+        let none = Claims::default();
+        let claims = view.transactions.claims_on(self.record.id).unwrap_or(&none);
+        let mut claiming = Claiming { view, transaction, backlog: &self.backlog, claims, claim: Claim::default() };
+        let mut cumulative_end = None;
+        for part in parts {
+            match *part {
+                Acknowledgement::Entries(ref entries) => claiming.add_entries(entries)?,
+                Acknowledgement::Cumulative(end) => {
+                    cumulative_end = Some(end);
+                    claiming.add_covered(&self.cumulative_reach(view, end)?.0)?;
+                }
+                Acknowledgement::InBatch(position, ref words) => {
+                    claiming.add_in_batch(position, words, cumulative_end.is_some())?
+                }
+            }
+        }
+        claiming.finish(cumulative_end, [self.lettering.pending(), &self.overtaken.entries])
+    }
+
+    /// Takes from the consumers the entries of which a new claim has left nothing. A cumulative one leaves them there.
+    pub fn note_claim(&mut self, view: &View, by: LinkId, claim: &Claim) {
+        self.note_acknowledgement(view, by);
+        let Some(claims) = view.transactions.claims_on(self.record.id).filter(|_| claim.cumulative.is_empty()) else {
+            return;
+        };
+        let is_spent = |row: &Row| claims.unclaimed(row.position, self.backlog.open_in(row)).remaining() == 0;
+        let mut spent = claim.whole.clone();
+        spent.extend(view.index.scan(claim.batches.keys().copied()).filter(is_spent).map(|row| row.position));
+        if let Some(dispatcher) = self.dispatcher.as_mut().filter(|_| !spent.is_empty()) {
+            let why = LetGo { by: Some(by), is_acknowledged: true, size: None };
+            dispatcher.remove(view, self.backlog.cursor(), &spent, why);
+            dispatcher.queue.claimed |= &self.lettering.deliverable(spent);
+        }
+    }
+
+    pub fn commit(&mut self, view: &View, claim: &Claim, effects: &mut Effects) {
+        self.acknowledge(view, &claim.whole);
+        let batches = self.backlog.among(view, &claim.batches.keys().copied().collect());
+        for row in view.index.scan(batches.iter()) {
+            self.acknowledge_in_batch(view, &row, &claim.batches[&row.position], None);
+        }
+        if let Some(dispatcher) = &mut self.dispatcher {
+            dispatcher.queue.unclaim(view, &view.chunks().whole_messages(&claim.entries()));
+        }
+        self.save_cursor(effects);
+    }
+
+    /// What was acknowledged one by one has failed, and is delivered again. After a cumulative acknowledgement the
+    /// client asks for that itself, as it has to with Pulsar.
+    pub fn abort(&mut self, view: &View, claim: &Claim) {
+        let entries = self.backlog.among(view, &view.chunks().whole_messages(&claim.entries()));
+        let returned = self.lettering.deliverable(entries.clone() - &claim.cumulative) - &self.overtaken.entries;
+        let failed = returned.clone() - &view.claimed(self.record.id);
+        if !failed.is_empty() {
+            self.lettering.charge(&failed, Reason::Nack, true, view.now);
+            self.journal.note_failure(view.now);
+        }
+        if let Some(dispatcher) = &mut self.dispatcher {
+            self.counts.redelivered.add(view.now, returned.len(), 0);
+            dispatcher.remove(view, self.backlog.cursor(), &returned, LetGo::default());
+            dispatcher.queue_again(&self.lettering.deliverable(returned));
+            dispatcher.queue.unclaim(view, &entries);
         }
     }
 
@@ -543,7 +630,7 @@ impl Subscription {
         let Some(dispatcher) = self.dispatcher.as_mut().filter(|_| !returned.is_empty()) else { return };
         // Chunks that were not sent yet share the fate of their message.
         let whole = self.backlog.among(view, &view.chunks().whole_messages(failed));
-        let failed = self.lettering.deliverable(whole) - &self.overtaken.entries;
+        let failed = self.lettering.deliverable(whole) - &self.overtaken.entries - &view.claimed(self.record.id);
         let mut taken = returned.clone();
         taken |= &failed;
         dispatcher.remove(view, self.backlog.cursor(), &taken, LetGo { by: Some(from), ..LetGo::default() });
@@ -760,7 +847,7 @@ impl Subscription {
         let is_over = |&limit: &u64| self.is_durable && self.backlog.size().bytes > limit;
         let Some(limit) = quota::eviction_bytes(view).filter(is_over) else { return false };
         let excess = self.backlog.size().bytes.saturating_sub(limit + self.backlog.waiting_size(view).bytes);
-        let evicted = quota::evicted_by_size(view, self.backlog.entries(view), excess);
+        let evicted = quota::evicted_by_size(view, self.evictable(view, view.stored()), excess);
         self.evict(view, &evicted);
         !evicted.is_empty()
     }

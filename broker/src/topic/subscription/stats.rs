@@ -17,7 +17,8 @@ const RANGES_SHOWN: usize = 1000;
 /// The figures that cost little, however many consumers and holes there are.
 pub fn subscription_figures(view: &View, subscription: &Subscription) -> SubscriptionStats {
     let (counts, backlog, now) = (subscription.counts(), subscription.backlog(), view.now);
-    let (kind, is_durable, size) = (subscription.last_kind(), subscription.is_durable(), backlog.size());
+    let (kind, is_durable, mut size) = (subscription.last_kind(), subscription.is_durable(), backlog.size());
+    size += view.withheld.size();
     let holds_back = kind.is_none_or(|kind| is_held_back(view.policies(), kind, is_durable));
     let delayed = if holds_back { backlog.waiting_size(view).weight } else { 0 };
     let dispatcher = subscription.dispatcher();

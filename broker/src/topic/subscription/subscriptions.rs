@@ -322,7 +322,7 @@ impl Subscriptions {
             let pick = |entries: &PositionSet| match removal.cause {
                 _ if !subscription.is_durable() => PositionSet::default(),
                 Cause::Ttl => subscription.expirable(view, entries),
-                Cause::AgeQuota => subscription.backlog().among(view, entries),
+                Cause::AgeQuota => subscription.evictable(view, entries),
             };
             let slice = pick(&removal.entries).lowest(SLICE_ENTRIES);
             work += ENTRIES_PER_LOOK + slice.len();

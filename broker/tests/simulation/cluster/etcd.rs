@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbline::cluster::etcd::{Entry, Lease, Listing, Unchanged, Version, Write};
+use ebbline::shard::Watched;
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::world::rest;
@@ -23,7 +23,7 @@ struct Keys {
 pub struct FakeEtcd {
     keys: Mutex<Keys>,
     /// The changes of each version, from 1 on.
-    history: watch::Sender<Vec<Vec<Entry>>>,
+    history: Watched<Vec<Vec<Entry>>>,
 }
 
 impl FakeEtcd {
@@ -43,7 +43,7 @@ impl FakeEtcd {
     }
 
     pub fn list(&self, prefix: &str, at: Option<Version>) -> Listing {
-        let history = self.history.borrow();
+        let history = self.history.read();
         let version = at.unwrap_or(history.len() as Version);
         let changes = history[..version as usize].iter().flatten().filter(|entry| entry.key.starts_with(prefix));
         let latest: BTreeMap<_, _> = changes.map(|entry| (&entry.key, entry)).collect();
@@ -64,7 +64,7 @@ impl FakeEtcd {
                 return Err(*lease);
             }
         }
-        let (version, mut changes) = (self.history.borrow().len() as Version + 1, Vec::new());
+        let (version, mut changes) = (self.history.read().len() as Version + 1, Vec::new());
         for write in writes {
             match write {
                 Write::Put { key, value, lease } => {
@@ -79,14 +79,13 @@ impl FakeEtcd {
             }
         }
         if !changes.is_empty() {
-            self.history.send_modify(|history| history.push(changes));
+            self.history.change(|history| history.push(changes));
         }
-        Ok(Some(self.history.borrow().len() as Version))
+        Ok(Some(self.history.read().len() as Version))
     }
 
     pub async fn changes_after(&self, version: Version) -> Vec<Entry> {
-        let mut history = self.history.subscribe();
-        history.wait_for(|history| history.len() as Version > version).await.unwrap()[version as usize].clone()
+        self.history.until(|history| history.get(version as usize).cloned()).await
     }
 
     pub fn grant(&self, time: Duration) -> Lease {

@@ -58,15 +58,15 @@ impl Kind {
             _ if process.is_dead() => {}
             Kind::Kill => process.kill(),
             Kind::Terminate => process.terminate().await,
-            Kind::Pause => condition.send_modify(|it| it.is_paused = is_on),
-            Kind::CutFromEtcd => condition.send_modify(|it| it.is_cut_from_etcd = is_on),
+            Kind::Pause => condition.change(|it| it.is_paused = is_on),
+            Kind::CutFromEtcd => condition.change(|it| it.is_cut_from_etcd = is_on),
             Kind::CutFromBucket => process.bucket.set_away(is_on),
-            Kind::CutFromNodes => condition.send_modify(|it| it.is_cut_from_nodes = is_on),
+            Kind::CutFromNodes => condition.change(|it| it.is_cut_from_nodes = is_on),
             Kind::LostReplies => {
-                condition.send_modify(|it| it.loses_replies = is_on);
+                condition.change(|it| it.loses_replies = is_on);
                 process.bucket.set_faults(if is_on { 10 } else { 0 });
             }
-            Kind::StaleWatch => condition.send_modify(|it| it.has_a_stale_watch = is_on),
+            Kind::StaleWatch => condition.change(|it| it.has_a_stale_watch = is_on),
         }
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+use crate::bank::{self, Books};
 use crate::judge::Judge;
 use crate::run::SETTLING_MS;
 use crate::step::{Policies, Publication, Setup, Step};
@@ -122,4 +123,43 @@ fn letters_cross_between_shards_exactly_once_whenever_a_node_dies() {
             }
         });
     });
+}
+
+#[test]
+fn transfers_across_shards_keep_the_total_through_faults() {
+    seeds::for_each_seed(0..60, |seed| {
+        simulate(async {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let nodes = Nodes::new(seed, 3 + seed as u16 % 2).await;
+            let mut books = Books::open(&nodes).await.unwrap();
+            for _ in 0..bank::ROUNDS {
+                let round = books.plan(random);
+                let faults: Vec<_> = (0..[0, 1, 1, 2][random.usize(..4)]).map(|_| Fault::choose(random)).collect();
+                nodes.arm(&faults, &format!("bank-partition-{}", random.usize(..4))).await.unwrap();
+                nodes.begin_faults().await;
+                round.run(&nodes, !faults.is_empty()).await.unwrap();
+                nodes.recover().await.unwrap();
+                rest(RETRYING_MS).await;
+                books.close(&nodes, round).await.unwrap();
+                nodes.check_invariants().await;
+            }
+            books.check_nothing_is_left(&nodes).await.unwrap();
+        });
+    });
+}
+
+#[test]
+fn a_seed_always_runs_the_same_way() {
+    let run = || {
+        fastrand::seed(7);
+        simulate(async {
+            let (random, began) = (&mut fastrand::Rng::with_seed(7), tokio::time::Instant::now());
+            let mut run = Run::new(7, Setup::PLAIN).await;
+            while let Some(step) = run.judge.next_step(STEPS, random) {
+                run.step(step, &[Fault::choose(random)]).await;
+            }
+            (began.elapsed(), fastrand::get_seed())
+        })
+    };
+    assert_eq!(run(), run());
 }

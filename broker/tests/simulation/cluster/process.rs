@@ -74,12 +74,12 @@ impl Process {
     }
 
     pub fn kill(&self) {
-        self.wires.condition.send_modify(|it| it.is_dead = true);
+        self.wires.condition.change(|it| it.is_dead = true);
         self.bucket.set_away(true);
     }
 
     pub fn is_dead(&self) -> bool {
-        self.wires.condition.borrow().is_dead
+        self.wires.condition.read().is_dead
     }
 
     /// No fault is a reason for a node to fail.

@@ -11,10 +11,10 @@ use ebbline::cluster::peers::{Transport, Unanswered};
 use ebbline::cluster::records::Member;
 use ebbline::model::refusal::{Refusal, Result};
 use ebbline::node::{Node, answer};
+use ebbline::shard::Watched;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use super::etcd::FakeEtcd;
 use crate::world::rest;
@@ -35,7 +35,7 @@ pub struct Condition {
 
 #[derive(Clone)]
 pub struct Wires {
-    pub condition: watch::Sender<Condition>,
+    pub condition: Arc<Watched<Condition>>,
     pub etcd: Arc<FakeEtcd>,
     pub listeners: Listeners,
 }
@@ -49,7 +49,7 @@ async fn travel() {
 
 impl Wires {
     async fn until(&self, holds: fn(&Condition) -> bool) {
-        self.condition.subscribe().wait_for(holds).await.map(drop).unwrap();
+        self.condition.until(|condition| holds(condition).then_some(())).await;
     }
 
     /// Work of the node's process. It stands still in a pause, and is `None` after its death.
@@ -57,7 +57,7 @@ impl Wires {
         let mut work = pin!(work);
         loop {
             self.until(|it| it.is_dead || !it.is_paused).await;
-            if self.condition.borrow().is_dead {
+            if self.condition.read().is_dead {
                 return None;
             }
             tokio::select! {
@@ -80,7 +80,7 @@ impl Wires {
     }
 
     fn loses_this_reply(&self) -> bool {
-        self.condition.borrow().loses_replies && fastrand::u8(..3) == 0
+        self.condition.read().loses_replies && fastrand::u8(..3) == 0
     }
 
     fn ask_etcd<T: Send + 'static>(&self, request: impl FnOnce(&FakeEtcd) -> Result<T> + Send + 'static) -> Reply<T> {
@@ -92,7 +92,7 @@ impl Wires {
                     rest(fastrand::u64(..2) * fastrand::u64(..LATENESS_MS_MAX)).await;
                     _ = request(&wires.etcd);
                 });
-            } else if !wires.condition.borrow().is_cut_from_etcd {
+            } else if !wires.condition.read().is_cut_from_etcd {
                 let reply = request(&wires.etcd);
                 travel().await;
                 return reply;
@@ -154,9 +154,9 @@ impl Transport for Wires {
         self.outgoing(async move {
             travel().await;
             let takes_it = |(node, theirs): &(Arc<Node>, Wires)| {
-                let is_cut = own.condition.borrow().is_cut_from_nodes || theirs.condition.borrow().is_cut_from_nodes;
+                let is_cut = own.condition.read().is_cut_from_nodes || theirs.condition.read().is_cut_from_nodes;
                 let has_the_token = node.cluster.as_ref().unwrap().membership.own().token == to.token;
-                has_the_token && !is_cut && !theirs.condition.borrow().is_dead
+                has_the_token && !is_cut && !theirs.condition.read().is_dead
             };
             let listener = own.listeners.lock().get(to.name()).cloned().filter(takes_it);
             let (node, theirs) = listener.ok_or(Unanswered { may_have_arrived: false, reason: "refused".into() })?;

@@ -147,12 +147,4 @@ class ConsumingTest extends Scenario {
             admin.topics().unload(topic);
         }
     }
-
-    @Test
-    void transactionsRefused() {
-        // A client that was left to time out would take far longer than this.
-        var builder = clientOf(URL).enableTransaction(true).operationTimeout(10, TimeUnit.MINUTES);
-        var refusal = assertThrows(PulsarClientException.class, builder::build);
-        assertTrue(refusal.getMessage().contains("transactions are not supported"), refusal.getMessage());
-    }
 }
