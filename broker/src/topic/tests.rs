@@ -13,6 +13,8 @@ use crate::model::policy::{Policies, Quota, QuotaAction, TopicPolicy};
 use crate::model::records::TopicRecord;
 use crate::model::subscription_type::SubscriptionType::{self, Failover, KeyShared, Shared};
 
+use crate::model::transaction::{Outcome, TransactionId};
+
 const PRODUCER: LinkId = LinkId(1 << 32);
 
 /// A driver whose writes are durable at once.
@@ -218,4 +220,20 @@ fn a_consumer_that_comes_and_goes_changes_no_record() {
     topic.subscribe("s", Shared, 2, 0, 10);
     topic.settle();
     assert!(matches!(topic.effects[..], [Effect::Detach { .. }]), "{:?}", topic.effects);
+}
+
+#[test]
+fn nothing_passes_a_cumulative_acknowledgement_that_is_open_and_whose_consumer_has_gone() {
+    let (mut topic, id) = (Harness::new(Policies::default()), TransactionId { coordinator: 0, number: 1 });
+    topic.subscribe("s", Failover, 1, 0, 2);
+    topic.subscribe("s", Failover, 2, 0, 10);
+    topic.publish([plain(); 3]);
+    assert_eq!(topic.deliveries(), [(1, 0), (1, 1)]);
+    topic.apply(|topic, cx| topic.admit_transaction(cx, id));
+    let parts = [Acknowledgement::Cumulative(at(2))];
+    topic.apply(|topic, cx| topic.acknowledge_in_transaction(cx, LinkId(1), id, &parts)).unwrap();
+    topic.apply(|topic, cx| topic.remove_consumer(cx, LinkId(1), Departure::Dropped));
+    assert_eq!(topic.deliveries(), []);
+    topic.apply(|topic, cx| topic.end_transaction(cx, id, Outcome::Abort)).unwrap();
+    assert_eq!(topic.deliveries(), [(2, 0), (2, 1), (2, 2)]);
 }

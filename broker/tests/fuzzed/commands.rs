@@ -162,15 +162,18 @@ struct Client {
     /// A send to any other would end the connection.
     producers: Vec<u64>,
     ids: Vec<MessageId>,
+    /// `None` in a conversation without transactions.
+    transactions: Option<Vec<u64>>,
 }
 
 impl Client {
-    async fn connect(node: &Arc<Node>, choices: &mut Choices<'_>) -> Client {
+    async fn connect(node: &Arc<Node>, choices: &mut Choices<'_>, with_transactions: bool) -> Client {
         let (socket, far) = tokio::io::duplex(1 << 20);
         let (reader, writer) = tokio::io::split(far);
         tokio::spawn(serve_connection(node.clone(), Arc::default(), Default::default(), reader, writer));
         let (input, unanswered, producers, ids) = Default::default();
-        let mut client = Client { socket, input, is_open: true, unanswered, producers, ids };
+        let transactions = with_transactions.then(Vec::new);
+        let mut client = Client { socket, input, is_open: true, unanswered, producers, ids, transactions };
         let client_version = choices.among(&["other", "Pulsar-Java", "Pulsar-CPP", "Pulsar Go"]).into();
         client.send(&commands::Connect { client_version, protocol_version: Some(21), ..Default::default() }).await;
         client
@@ -192,8 +195,30 @@ impl Client {
         self.send(&command).await;
     }
 
+    /// Mostly one of the last that it has begun.
+    fn transaction(&self, choices: &mut Choices) -> Option<u64> {
+        let begun = self.transactions.as_ref()?;
+        match choices.below(8) {
+            0 => Some(choices.number()),
+            age => begun.iter().rev().take(3).nth(age / 2).copied(),
+        }
+    }
+
+    async fn begin_or_end(&mut self, choices: &mut Choices<'_>, request_id: u64) {
+        if let Some(low) = self.transaction(choices).filter(|_| choices.flag()) {
+            let action = choices.among(&[commands::COMMIT, commands::ABORT, commands::COMMIT, commands::ABORT, 7]);
+            return self.request(request_id, commands::EndTransaction { request_id, low, high: 0, action }).await;
+        }
+        let timeout_ms = choices.rarely(Choices::number).unwrap_or(30_000);
+        self.request(request_id, commands::NewTransaction { request_id, timeout_ms, coordinator: 0 }).await;
+        self.listen(1).await;
+    }
+
     async fn act(&mut self, choices: &mut Choices<'_>, request_id: u64, wall: u64) {
-        let link = choices.link();
+        if self.transactions.is_some() && choices.below(6) == 5 {
+            return self.begin_or_end(choices, request_id).await;
+        }
+        let (link, transaction_low) = (choices.link(), self.transaction(choices));
         match choices.below(20) {
             0 | 1 => {
                 let command = choices.producer(request_id);
@@ -204,14 +229,20 @@ impl Client {
             4..9 if self.producers.contains(&link) => {
                 let sequence_id = choices.rarely(Choices::number).unwrap_or(request_id);
                 let highest_sequence_id = choices.rarely(Choices::number);
-                let command =
-                    commands::Send { producer_id: link, sequence_id, highest_sequence_id, ..Default::default() };
+                let command = commands::Send {
+                    producer_id: link,
+                    sequence_id,
+                    highest_sequence_id,
+                    transaction_low,
+                    ..Default::default()
+                };
                 self.send_with(&command, &choices.entry(wall).encode()).await;
             }
             4..11 => self.send(&commands::Flow { consumer_id: link, permits: choices.number() as u32 }).await,
             11 | 12 => {
                 let (ids, cumulative) = (choices.ids(&self.ids), choices.flag());
-                let command = commands::Ack { consumer_id: link, cumulative, ids, ..Default::default() };
+                let command =
+                    commands::Ack { consumer_id: link, cumulative, ids, transaction_low, ..Default::default() };
                 match choices.flag() {
                     true => self.request(request_id, commands::Ack { request_id: Some(request_id), ..command }).await,
                     false => self.send(&command).await,
@@ -273,6 +304,9 @@ impl Client {
             self.ids.push(message.id);
         }
         self.ids.extend(read::<commands::SendReceipt>(&frame).map(|receipt| receipt.id));
+        if let Some(begun) = &mut self.transactions {
+            begun.extend(read::<commands::NewTransactionResponse>(&frame).map(|response| response.low));
+        }
         if frame.number == commands::Ping::NUMBER {
             self.send(&commands::Pong {}).await;
         }
@@ -288,6 +322,8 @@ impl Client {
             read::<commands::GetOrCreateSchemaResponse>(&frame).map(|it| it.request_id),
             read::<commands::GetSchemaResponse>(&frame).map(|it| it.request_id),
             read::<commands::LookupResponse>(&frame).map(|it| it.request_id),
+            read::<commands::NewTransactionResponse>(&frame).map(|it| it.request_id),
+            read::<commands::EndTransactionResponse>(&frame).map(|it| it.request_id),
         ];
         for id in answered.into_iter().flatten() {
             assert!(self.unanswered.remove(&id).is_some(), "request {id} was answered twice, or never made");
@@ -303,7 +339,7 @@ async fn start(disk: &FakeDisk, clock: &Arc<Clock>, config: &Config) -> Arc<Node
     Node::open(store, clock.clone(), config.settings.clone(), config.policies.clone()).await.expect("the broker starts")
 }
 
-async fn converse(mut choices: Choices<'_>) {
+async fn converse(mut choices: Choices<'_>, with_transactions: bool) {
     let (mut config, picked) = (Config::default(), choices.below(256));
     let mut settings = vec!["max-message-size = '16K'\nledger.max-entries = 5\nreclaim-grace = '3s'"];
     settings.extend((0..SETTINGS.len()).filter(|index| picked >> index & 1 == 1).map(|index| SETTINGS[index]));
@@ -312,14 +348,17 @@ async fn converse(mut choices: Choices<'_>) {
     let (disk, clock) = (FakeDisk::new(1), Clock::simulated(WALL));
     let node = start(&disk, &clock, &config).await;
 
-    let mut clients = [Client::connect(&node, &mut choices).await, Client::connect(&node, &mut choices).await];
+    let mut clients = [
+        Client::connect(&node, &mut choices, with_transactions).await,
+        Client::connect(&node, &mut choices, with_transactions).await,
+    ];
     for request_id in 1..=COMMANDS_MAX as u64 {
         if choices.0.is_empty() {
             break;
         }
         let client = &mut clients[usize::from(choices.below(4) == 3)];
         match choices.below(32) {
-            _ if !client.is_open => *client = Client::connect(&node, &mut choices).await,
+            _ if !client.is_open => *client = Client::connect(&node, &mut choices, with_transactions).await,
             31 => client.is_open = false,
             30 => clock.skip(choices.among(&[1000, 7000, 70_000])),
             29 => clock.step(choices.among(&[-7000, 7000])),
@@ -350,7 +389,9 @@ pub fn feed(input: &[u8]) {
             report(panic);
         }));
     });
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    tokio::task::LocalSet::new().block_on(&runtime, converse(Choices(input)));
+    for with_transactions in [false, true] {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        tokio::task::LocalSet::new().block_on(&runtime, converse(Choices(input), with_transactions));
+    }
     assert!(!HAS_PANICKED.swap(false, Relaxed), "a task of the broker panicked on {:?}", Bytes::copy_from_slice(input));
 }

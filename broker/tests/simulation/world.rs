@@ -13,7 +13,7 @@ use ebbline::node::Node;
 use ebbline::server::store_options;
 
 use ebbline::shard::storage::records::Changes;
-use ebbline::shard::{Clock, OpenError, Services, Shard};
+use ebbline::shard::{Clock, OpenError, Services, Shard, TopicHandle};
 
 use ledger::{Access, Durability, FakeBucket, FakeDisk, Options, Store};
 use serde_json::Value;
@@ -127,6 +127,10 @@ impl World {
 
     pub async fn check_invariants(&self) {
         self.node.check_invariants().await;
+    }
+
+    pub fn only_topic(&self) -> Arc<TopicHandle> {
+        self.shard.topics().remove(0)
     }
 
     pub fn store(&self) -> &Store {

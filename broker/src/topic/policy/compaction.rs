@@ -18,9 +18,9 @@ use crate::topic::journal::{Journal, Journaled};
 /// In order of what matters most when several partitions differ.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum CompactionStatus {
+    Success,
     #[default]
     NotRun,
-    Success,
     Running,
     Failed(String),
 }

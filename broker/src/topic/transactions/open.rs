@@ -330,3 +330,82 @@ impl Transactions {
         record
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cursor::AckSet;
+
+    use super::*;
+    use crate::topic::testing::{at, journaled, set};
+
+    const SUBSCRIPTION: SubscriptionId = SubscriptionId(7);
+
+    fn id(number: u64) -> TransactionId {
+        TransactionId { coordinator: 1, number }
+    }
+
+    fn parts_of(batches: std::ops::Range<u32>) -> Claim {
+        Claim {
+            batches: batches.map(|entry| (at(entry), AckSet::from_words([0b101], 64))).collect(),
+            ..Claim::default()
+        }
+    }
+
+    /// The first transaction stays open, and each of the others lasts for three entries.
+    fn after_many(effects: &mut Effects) -> Transactions {
+        let mut all = Transactions::default();
+        for entry in 0..1000 {
+            let own = id(if entry % 4 == 0 { 1 } else { u64::from(entry / 4) + 2 });
+            all.admit(own, Steady(0));
+            all.note_sent(own, at(entry));
+            all.save_sends(effects);
+            all.claim(own, SUBSCRIPTION, &Claim { whole: set([2000 + entry]), ..parts_of(4000 + entry..4001 + entry) })
+                .unwrap();
+            if entry % 4 == 3 {
+                all.end(own, Outcome::Commit);
+            }
+            all.save(effects);
+        }
+        all
+    }
+
+    #[test]
+    fn a_start_finds_what_is_open_in_a_journal_that_stays_short() {
+        let mut effects = Effects::new();
+        let (all, journaled) = (after_many(&mut effects), journaled(effects));
+        assert!(journaled.records.len() < 200);
+        let found = Transactions::recover(Some(journaled), &set(0..1000), Steady(0), &mut Effects::new());
+        assert_eq!((found.len(), found.horizon(), found.claimed_batches), (1, at(0), 250));
+        assert_eq!(found.encode(), all.encode());
+    }
+
+    #[test]
+    fn a_record_that_is_cut_or_altered_anywhere_is_survived_and_replaced() {
+        let mut all = Transactions::default();
+        all.admit(id(1), Steady(0));
+        all.note_sent(id(1), at(3));
+        all.claim(id(1), SUBSCRIPTION, &Claim { whole: set([0]), ..parts_of(1..3) }).unwrap();
+        let (record, mut replaced) = (all.encode(), Effects::new());
+        for place in 0..record.len() {
+            let mut altered = record.clone();
+            altered[place] ^= 0xff;
+            for bytes in [altered, record[..place].to_vec()] {
+                let journaled = Journaled { records: vec![bytes.into()], is_damaged: false };
+                Transactions::recover(Some(journaled), &set(0..4), Steady(0), &mut replaced).end(id(1), Outcome::Abort);
+            }
+        }
+        assert!(replaced.len() > record.len());
+    }
+
+    #[test]
+    fn each_limit_refuses_until_the_transaction_has_ended() {
+        let mut all = Transactions::default();
+        all.admit(id(1), Steady(0));
+        all.entry(id(2), Steady(0)).sent = set(0..SENT_ENTRIES_MAX as u32);
+        assert!(all.check_send(id(1)).is_ok() && all.check_send(id(2)).unwrap_err().reason.contains("may send"));
+        all.claim(id(2), SUBSCRIPTION, &parts_of(1..CLAIMED_BATCHES_MAX as u32 + 1)).unwrap();
+        assert!(all.claim(id(1), SUBSCRIPTION, &parts_of(0..1)).unwrap_err().reason.contains("batches"));
+        all.end(id(2), Outcome::Abort);
+        assert!(all.claim(id(1), SUBSCRIPTION, &parts_of(0..1)).is_ok());
+    }
+}

@@ -8,11 +8,18 @@ mod books;
 mod coins;
 mod transfer;
 
+use std::time::Duration;
+
+use ebbline::client::Event;
+use ebbline::model::transaction::Outcome;
+
 pub use books::Books;
+use coins::Coin;
 
 use crate::brokers::Brokers;
 use crate::run::Fault;
 use crate::seeds;
+use crate::user::TOPICS;
 use crate::world::{World, rest, simulate};
 
 pub const ROUNDS: usize = 10;
@@ -57,5 +64,28 @@ fn transfers_on_one_broker_keep_the_total_through_faults() {
             }
             books.check_nothing_is_left(&world).await.unwrap();
         });
+    });
+}
+
+#[test]
+fn work_that_reaches_a_topic_after_the_end_is_dropped_once_the_coordinator_has_been_asked() {
+    simulate(async {
+        let world = World::new(1, 0).await;
+        world.call("PUT", &format!("{TOPICS}/bank/partitions"), 1).await.unwrap();
+        let (mut client, topic) = (coins::subscribe(&world, 0, coins::OWNER, 10).await.unwrap(), coins::topic(0));
+        client.create_producer(&topic, 0, None).await.unwrap();
+        let id = client.begin(0, 60_000).await.unwrap();
+        client.publish_in(id, 0, 0, &coins::entry(&[Coin { number: 0, value: 1 }]));
+        client.event().await.unwrap();
+        client.end(id, Outcome::Abort).await.unwrap();
+        // As if the end had overtaken the coordinator's answer to another client of the topic.
+        world.only_topic().apply(|topic, cx| topic.admit_transaction(cx, id)).await;
+        client.publish_in(id, 0, 1, &coins::entry(&[Coin { number: 1, value: 1 }]));
+        client.publish(0, 2, &coins::entry(&[Coin { number: 2, value: 0 }]));
+        for _ in 0..2 {
+            assert!(matches!(client.event().await.unwrap(), Event::Receipt(_)));
+        }
+        let next = tokio::time::timeout(Duration::from_secs(11), client.event()).await.expect("the topic is stuck");
+        assert_eq!(coins::delivered(next.unwrap()).unwrap()[0].coin.number, 2);
     });
 }
