@@ -50,4 +50,6 @@ class Transaction:
 
     def acknowledge(self, places, raw=None, cumulative=False):
         raw, ids = raw or self.raw, [{1: ledger, 2: number} for ledger, number in places]
-        return ask(raw, wire.ACK, {1: 1, 2: int(cumulative), 3: ids, 6: self.low, 7: self.high, 8: next(raw.ids)}).get(4)
+        return ask(raw, wire.ACK, {1: 1, 2: int(cumulative), 3: ids, 6: self.low, 7: self.high, 8: next(raw.ids)}).get(
+            4
+        )

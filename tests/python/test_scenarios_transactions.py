@@ -218,7 +218,9 @@ def test_why_names_the_transaction_and_its_remedy_frees_the_bytes(broker, client
         transaction.send(os.urandom(128 * KIB).hex())
     publish(client, "t", [b"behind"])
     hold = holders(broker, "t")["transaction"]
-    assert (hold["name"], hold["messages"]) == (transaction.name, 41) and hold["remedy"] in broker.cli("why", "t").stdout
+    assert (hold["name"], hold["messages"]) == (transaction.name, 41) and hold["remedy"] in broker.cli(
+        "why", "t"
+    ).stdout
     assert transaction.name in broker.cli("admin", "transactions", "slow-transactions", "-t", "0").stdout
     subprocess.run(hold["remedy"], shell=True, check=True, env=broker.environment)
     assert delivered(broker) == ["behind"] and transaction.commit() == NOT_FOUND

@@ -1,12 +1,16 @@
-//! The shapes of requests that are performed where a shard is open.
+//! The shapes of requests that are performed where a shard is open, and asking a node itself.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
+use crate::cluster::Cluster;
 use crate::cluster::peers::{Kind, Request};
-use crate::model::ids::TopicId;
+use crate::cluster::records::Member;
+use crate::model::ids::{Revision, TopicId};
 use crate::model::refusal::{Refusal, Result};
 use crate::shard::{Shard, TopicHandle};
 
@@ -64,4 +68,14 @@ pub fn topic_of(shard: &Shard, id: TopicId) -> Result<Arc<TopicHandle>> {
         }
         None => Err(Refusal::try_again(format!("shard {} does not serve the topic at the moment", shard.id()))),
     }
+}
+
+/// A request to a node itself, which has to be quick.
+pub async fn ask_node<R: Request>(cluster: &Cluster, member: &Member, request: &R, time: Duration) -> Result<R::Reply> {
+    let why = match timeout(time, cluster.peers.ask(member, None, Revision(0), request)).await {
+        Ok(Ok(Some(reply))) => return reply,
+        Ok(Err(unanswered)) => unanswered.reason,
+        Ok(Ok(None)) | Err(_) => "it does not answer".into(),
+    };
+    Err(Refusal::try_again(format!("cannot reach {}: {why}", member.peer_url())))
 }

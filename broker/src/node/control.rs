@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::member::ask_node;
+use super::asking::ask_node;
 use super::metadata::RestoredRecord;
 use super::parts::Node;
 use crate::cluster::peers::{Kind, Request};

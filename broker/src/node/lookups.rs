@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::member::ask_node;
+use super::asking::ask_node;
 use super::metadata::Ping;
 use super::router::MOVING_TIME;
 use crate::cluster::Cluster;

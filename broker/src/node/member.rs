@@ -11,15 +11,16 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::asking::ask_node;
 use super::keeper::{Keeper, Stores};
 use super::metadata::{FoundedRecord, InEtcd, Ping};
 use super::parts::Node;
 use crate::cluster::peers::{Kind, Request};
 use crate::cluster::records::{Availability, Member};
 use crate::cluster::{Cluster, Roster, Updates};
-use crate::model::ids::Revision;
+
 use crate::model::policy::Policies;
-use crate::model::refusal::{Refusal, Result};
+
 use crate::shard::Commons;
 
 const PING_TIME: Duration = Duration::from_secs(3);
@@ -40,16 +41,6 @@ impl Request for CallBack {
     const NAME: &str = "CallBack";
     const KIND: Kind = Kind::Read;
     type Reply = Option<String>;
-}
-
-/// A request to a node itself, which has to be quick.
-pub async fn ask_node<R: Request>(cluster: &Cluster, member: &Member, request: &R, time: Duration) -> Result<R::Reply> {
-    let why = match timeout(time, cluster.peers.ask(member, None, Revision(0), request)).await {
-        Ok(Ok(Some(reply))) => return reply,
-        Ok(Err(unanswered)) => unanswered.reason,
-        Ok(Ok(None)) | Err(_) => "it does not answer".into(),
-    };
-    Err(Refusal::try_again(format!("cannot reach {}: {why}", member.peer_url())))
 }
 
 pub(super) async fn call_back(cluster: &Cluster, member: &Member) -> Option<String> {

@@ -423,7 +423,7 @@ impl<'a> Inspection<'a> {
             dead_letters_held: summary.dead_letters_held,
             total_msg_deduplicated: totals.duplicates,
             total_sends_refused: totals.refused,
-            ongoing_txn_count: view.transactions.len(),
+            ongoing_txn_count: view.transactions.open_count(),
             committed_txn_count: view.transactions.totals().0,
             aborted_txn_count: view.transactions.totals().1,
             msg_withheld: view.withheld.size().weight,

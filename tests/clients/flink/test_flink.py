@@ -1,4 +1,4 @@
-"""Flink's exactly-once sink through the broker's `kill -9`. It needs Java and Maven: `tests/run tests/clients/flink`."""
+"""Flink's exactly-once sink through the broker's `kill -9`. It needs Java and Maven."""
 
 import subprocess
 import time

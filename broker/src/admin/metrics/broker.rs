@@ -97,7 +97,7 @@ fn of_shards(node: &Node, labels: &str) -> String {
             "1 for each shard that is open on this node.",
             rows().map(|(labels, _)| (labels, 1)),
         );
-        let waiting = rows().map(|(labels, shard)| (labels, shard.outboxes.entry_count() as u64));
+        let waiting = rows().map(|(labels, shard)| (labels, shard.outboxes.entry_count()));
         text += &metric("ebbline_outbox_entries", "Transfers on their way to another shard.", waiting);
     }
     text

@@ -123,7 +123,7 @@ impl Transactions {
         Ok(())
     }
 
-    pub fn len(&self) -> usize {
+    pub fn open_count(&self) -> usize {
         self.open.len()
     }
 
@@ -375,7 +375,7 @@ mod tests {
         let (all, journaled) = (after_many(&mut effects), journaled(effects));
         assert!(journaled.records.len() < 200);
         let found = Transactions::recover(Some(journaled), &set(0..1000), Steady(0), &mut Effects::new());
-        assert_eq!((found.len(), found.horizon(), found.claimed_batches), (1, at(0), 250));
+        assert_eq!((found.open_count(), found.horizon(), found.claimed_batches), (1, at(0), 250));
         assert_eq!(found.encode(), all.encode());
     }
 
