@@ -54,6 +54,11 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations: { summary: "Nobody consumes {{ $labels.subscription }} on {{ $labels.topic }}." }
+      - alert: EbblineTopicHeldBack
+        expr: ebbline_withheld_messages > 0 and on (instance, topic) changes(pulsar_txn_tb_committed_total[30m]) == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations: { summary: "An open transaction holds {{ $labels.topic }} back; `ebbline why` names it." }
       - alert: EbblineDeadLetters
         expr: increase(ebbline_dead_lettered_messages_total[15m]) > 0
         labels: { severity: warning }
