@@ -20,6 +20,8 @@ MALFORMED = (
 
 # The row; then patterns for the observation's name, for what Pulsar does, and for what Ebbline does.
 RULES = [
+    ("Fields that only Pulsar gives", r"^field \w+Stats \.(recover|.*[sS]napshot|totalAborted)", FIELD_TYPE, ABSENT),
+    ("Aborting a transaction that has ended", r"a transaction that is aborted", r".404, 500.", r".404, 404."),
     ("Geo-replication", r"replicated=true", OK, "405"),
     ("Geo-replication", r"replication.*elsewhere|with replication_clusters", "403", "412|404"),
     ("Further clusters", r"/brokers/elsewhere", "200|list|string", f"405|{ABSENT}"),

@@ -9,6 +9,7 @@ import admin_policies
 import admin_topics
 import avro_pairs
 import live_clients
+import transactions
 from harness import ROOT
 
 from target import Target
@@ -45,6 +46,7 @@ PYTHON_GROUPS = [
     live_clients.compaction,
     live_clients.schema_types,
     avro_pairs.avro_pairs,
+    transactions.transactions,
 ]
 GROUPS = {group.__name__: group for group in [*PYTHON_GROUPS, java_client]}
 

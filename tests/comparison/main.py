@@ -17,6 +17,7 @@ from roles import route_patterns
 # Pulsar's defaults, but for what would make it slow or would delete topics in the middle of a scenario.
 PULSAR_SETTINGS = """
 systemTopicEnabled=true
+transactionCoordinatorEnabled=true
 topicLevelPoliciesEnabled=true
 forceDeleteTenantAllowed=true
 forceDeleteNamespaceAllowed=true
