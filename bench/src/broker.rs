@@ -108,6 +108,18 @@ impl Broker {
         storage.pointer(figure).and_then(Value::as_u64).with_context(|| format!("the broker gives no {figure}"))
     }
 
+    /// The first line of a metric.
+    pub async fn metric(&self, name: &str) -> anyhow::Result<f64> {
+        let admin = self.admin.clone();
+        let reply =
+            tokio::task::spawn_blocking(move || admin.send("GET", "/metrics", &Value::Null)?.accepted()).await??;
+        let figure = str::from_utf8(&reply.body)?
+            .lines()
+            .find(|line| line.starts_with(name))
+            .and_then(|line| line.rsplit(' ').next());
+        Ok(figure.with_context(|| format!("the broker gives no {name}"))?.parse()?)
+    }
+
     pub async fn live_bytes(&self) -> anyhow::Result<u64> {
         self.storage("/liveBytes").await
     }

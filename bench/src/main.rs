@@ -18,6 +18,7 @@ mod report;
 mod scale;
 mod services;
 mod store;
+mod transactions;
 mod wire;
 
 use std::path::PathBuf;
@@ -61,6 +62,8 @@ enum Benchmark {
     DeadLetters(letters::Args),
     /// Lateness, memory and restart time with many delayed messages
     Delay(delay::Args),
+    /// Consuming and producing in transactions, against the same without them
+    Transactions(transactions::Args),
     /// The engine and fio in turns, and their ratios
     Fio(fio::Args),
     /// Reading a cold backlog, and what that does to publishing
@@ -94,6 +97,7 @@ async fn main() -> anyhow::Result<()> {
             Benchmark::Reclaim(args) => reclaim::run(dir, args).await,
             Benchmark::DeadLetters(args) => letters::run(dir, args).await,
             Benchmark::Delay(args) => delay::run(dir, args).await,
+            Benchmark::Transactions(args) => transactions::run(dir, args).await,
             Benchmark::Fio(args) => fio::run(dir, args).await,
             Benchmark::CatchUp(args) => catch_up::run(dir, args).await,
             Benchmark::Scale(args) => scale::run(dir, args).await,
