@@ -9,6 +9,7 @@ use bytes::Bytes;
 use ebbline::client::{Connection, Event};
 use ebbline::model::subscription_type::SubscriptionType::Exclusive;
 use ebbline::model::transaction::Outcome::{Abort, Commit};
+use ebbline::model::transaction::TransactionId;
 use ebbline::wire::commands::MessageId;
 use ebbline::wire::message::Metadata;
 use futures_util::future::try_join_all;
@@ -29,13 +30,22 @@ const FINISHERS: u64 = 32;
 #[derive(clap::Args)]
 pub struct Args {
     /// Messages in each run
-    #[arg(long, default_value_t = 400_000, value_parser = clap::value_parser!(u64).range(10_000..))]
+    #[arg(long, default_value_t = 200_000, value_parser = clap::value_parser!(u64).range(10_000..))]
     messages: u64,
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
     rounds: u64,
     /// Memory and restart time are measured after this many transactions, and after ten times as many
-    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(100..))]
+    #[arg(long, default_value_t = 30_000, value_parser = clap::value_parser!(u64).range(100..))]
     finished: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    /// It acknowledges once its sends are confirmed, and does not wait for that.
+    Plain,
+    /// It likewise goes on to the next messages while its commit is on the way, as Flink does.
+    CommitsBeside,
+    WaitsForCommits,
 }
 
 /// It consumes one topic and produces to another, a hundred messages at a time.
@@ -73,8 +83,8 @@ impl Worker {
         Ok(())
     }
 
-    /// Without a transaction it acknowledges once its sends are confirmed, and does not wait for that.
-    async fn step(&mut self, entries: usize, is_transactional: bool) -> anyhow::Result<()> {
+    /// Returns the transaction, if there is one, when all that it lacks is its commit.
+    async fn step(&mut self, entries: usize, style: Style) -> anyhow::Result<Option<TransactionId>> {
         while self.received.len() < entries {
             self.take_event().await?;
         }
@@ -82,11 +92,11 @@ impl Worker {
         let numbered = (self.sent..).zip(&payloads);
         self.sent += entries as u64;
         self.connection.flow(0, MESSAGES_PER_TRANSACTION);
-        if !is_transactional {
+        if style == Style::Plain {
             numbered.for_each(|(number, entry)| self.connection.publish(0, number, entry));
             self.confirmations(entries).await?;
             self.connection.acknowledge(0, ids);
-            return Ok(());
+            return Ok(None);
         }
         let id = self.connection.begin(0, TIMEOUT_MS).await?;
         self.connection.add_topic(id, &self.to).await?;
@@ -94,7 +104,29 @@ impl Worker {
         numbered.for_each(|(number, entry)| self.connection.publish_in(id, 0, number, entry));
         self.connection.acknowledge_in(id, 0, ids, false);
         self.confirmations(entries + 1).await?;
-        self.connection.end(id, Commit).await
+        Ok(Some(id))
+    }
+
+    async fn work(
+        &mut self,
+        mut committer: Connection,
+        steps: u64,
+        entries: usize,
+        style: Style,
+    ) -> anyhow::Result<()> {
+        let mut commit = async |id: Option<TransactionId>| match id {
+            Some(id) => committer.end(id, Commit).await,
+            None => Ok(()),
+        };
+        self.connection.flow(0, PERMITS);
+        let mut ready = None;
+        for _ in 0..steps {
+            if style == Style::WaitsForCommits {
+                commit(ready.take()).await?;
+            }
+            ((), ready) = tokio::try_join!(commit(ready), self.step(entries, style))?;
+        }
+        commit(ready).await
     }
 }
 
@@ -106,7 +138,7 @@ struct Shape {
 }
 
 /// Messages a second.
-async fn transform(dir: &Path, shape: Shape, messages: u64, is_transactional: bool) -> anyhow::Result<f64> {
+async fn transform(dir: &Path, shape: Shape, messages: u64, style: Style) -> anyhow::Result<f64> {
     let dir = tempfile::TempDir::new_in(dir)?;
     let (broker, mut workers) = (Broker::start(dir.path(), &[])?, Vec::new());
     let (steps, entries) =
@@ -116,29 +148,27 @@ async fn transform(dir: &Path, shape: Shape, messages: u64, is_transactional: bo
         broker.create_subscription(&worker.to, "s").await?;
         let entry = load::entry(Metadata::default(), MESSAGE_BYTES, shape.batch);
         load::fill(&broker.url, std::slice::from_ref(&worker.from), &entry, steps * u64::from(entries)).await?;
-        workers.push(worker);
+        workers.push((worker, broker.connect().await?));
     }
-    let (start, work) = (Instant::now(), async |worker: &mut Worker| {
-        worker.connection.flow(0, PERMITS);
-        for _ in 0..steps {
-            worker.step(entries as usize, is_transactional).await?;
-        }
-        anyhow::Ok(())
-    });
-    try_join_all(workers.iter_mut().map(work)).await?;
+    let start = Instant::now();
+    let work =
+        async |(mut worker, committer): (Worker, _)| worker.work(committer, steps, entries as usize, style).await;
+    try_join_all(workers.into_iter().map(work)).await?;
     Ok((steps * shape.workers * u64::from(MESSAGES_PER_TRANSACTION)) as f64 / start.elapsed().as_secs_f64())
 }
 
 async fn rates(dir: &Path, shape: Shape, args: &Args) -> anyhow::Result<Value> {
-    let (mut plain, mut transactional, bar) = (Vec::new(), Vec::new(), report::progress("rates", args.rounds));
-    for _ in bar.wrap_iter(0..args.rounds) {
-        plain.push(transform(dir, shape, args.messages, false).await?);
-        transactional.push(transform(dir, shape, args.messages, true).await?);
+    let (mut plain, mut beside, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in report::progress("rates", args.rounds).wrap_iter(0..args.rounds) {
+        let rate = transform(dir, shape, args.messages, Style::Plain).await?;
+        plain.push(rate);
+        beside.push(rounded(transform(dir, shape, args.messages, Style::CommitsBeside).await? / rate));
+        waiting.push(rounded(transform(dir, shape, args.messages, Style::WaitsForCommits).await? / rate));
     }
-    let ratios: Vec<f64> = transactional.iter().zip(&plain).map(|(with, without)| rounded(with / without)).collect();
     Ok(json!({
-        "plainPerSecond": median(plain).round(), "transactionalPerSecond": median(transactional).round(),
-        "ratio": median(ratios.clone()), "ratios": ratios,
+        "plainPerSecond": median(plain).round(),
+        "commitsBeside": { "ratio": median(beside.clone()), "ratios": beside },
+        "waitsForCommits": { "ratio": median(waiting.clone()), "ratios": waiting },
     }))
 }
 
