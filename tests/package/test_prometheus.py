@@ -21,8 +21,9 @@ def test_promtool_objects_only_to_names_that_are_pulsars(broker):
     text = scrape(broker)
     assert re.search(r'^pulsar_subscription_back_log\{.*subscription="a\\"b\\\\c\\nd\{e\}"\} 3$', text, re.M)
     checked = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True, text=True)
-    # Dashboards rely on Pulsar's gauges that end in _count.
-    objections = [line for line in checked.stderr.splitlines() if not re.match(r'pulsar_\w+_count .*"_count"', line)]
+    # Dashboards rely on Pulsar's gauges that end in _count, and on its "tb", which promtool takes for terabytes.
+    pulsars = r'pulsar_\w+_count .*"_count"|pulsar_txn_tb_\w+ .*abbreviated units'
+    objections = [line for line in checked.stderr.splitlines() if not re.match(pulsars, line)]
     assert objections == []
     assert checked.returncode in (0, 3)
 

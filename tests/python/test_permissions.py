@@ -23,6 +23,7 @@ FOR_EITHER_GRANT = {
     *(("GET", f"{TOPICS}/t/{route}") for route in ["partitions", "properties", *STATISTICS]),
     *(("GET", f"{SCHEMAS}/{route}") for route in ["schema", "schema/1", "schemas"]),
     ("GET", "/lookup/v2/topic/persistent/public/default/t"),
+    ("GET", "/admin/v3/transactions/transactionBufferStats/public/default/t"),
     ("POST", f"{SCHEMAS}/version"),
 }
 MOVES = ["skip/1", "skip_all", "expireMessages", "expireMessages/1", "resetcursor", "resetcursor/1"]
