@@ -55,6 +55,8 @@ impl Kind {
     pub async fn set(self, process: &Process, is_on: bool) {
         let condition = &process.wires.condition;
         match self {
+            // The bucket outlives the process.
+            Kind::LostReplies if process.is_dead() => process.bucket.set_faults(0),
             _ if process.is_dead() => {}
             Kind::Kill => process.kill(),
             Kind::Terminate => process.terminate().await,
