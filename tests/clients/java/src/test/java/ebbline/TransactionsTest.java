@@ -24,6 +24,7 @@ import org.apache.pulsar.client.impl.PulsarClientImpl;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 
+/** Sends and acknowledgements in transactions, and what the admin API says of them. */
 class TransactionsTest extends Scenario {
     @BeforeEach
     void enableTransactions() throws Exception {
@@ -212,7 +213,8 @@ class TransactionsTest extends Scenario {
         assertEquals(sent.getLedgerId() + ":" + sent.getEntryId(), inBuffer.startPosition);
         assertEquals(place, transactions.getTransactionBufferStats(topic).maxReadPosition);
         assertEquals(1, transactions.getPendingAckStats(topic, "s").ongoingTxnSize);
-        var state = transactions.getPositionStatsInPendingAck(topic, "s", first.getLedgerId(), first.getEntryId(), null);
+        var state =
+                transactions.getPositionStatsInPendingAck(topic, "s", first.getLedgerId(), first.getEntryId(), null);
         assertEquals("PendingAck", state.state.name());
         var coordinators = new ArrayList<>(transactions.getCoordinatorStats().keySet());
         assertEquals(coordinators.size(), transactions.listTransactionCoordinators().size());
