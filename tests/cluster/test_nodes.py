@@ -129,8 +129,8 @@ def test_deduplication_schemas_delays_quotas_and_patterns_hold_through_a_takeove
     watcher = client.subscribe(re.compile("persistent://public/default/w-.*"), "s")
     producer = client.create_producer("t", producer_name="p", schema=string)
     producer.send("first", sequence_id=7)
-    due = time.time() + 8
-    producer.send("later", sequence_id=8, deliver_at=int(due * 1000))
+    due = int(time.time()) + 8
+    producer.send("later", sequence_id=8, deliver_at=due * 1000)
     producer.close()
     cluster.call("POST", f"{TOPICS}/t/backlogQuota", {"limitSize": 10_000, "policy": "producer_exception"})
     take_over(cluster, owner)
