@@ -20,6 +20,10 @@ groups:
         expr: ebbline_damaged_files > 0
         labels: { severity: critical }
         annotations: { summary: "Stored data has failed its checksum. `ebbline dump --verify` names it." }
+      - alert: EbblineBackupOld
+        expr: time() - (ebbline_last_backup_timestamp_seconds > 0) > 2 * 86400
+        labels: { severity: warning }
+        annotations: { summary: "The last backup is more than two days old." }
       - alert: EbblineBucketFailing
         expr: ebbline_bucket_failing == 1
         for: 1m

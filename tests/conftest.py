@@ -11,6 +11,7 @@ from services import Etcd, Minio
 
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="give each test three nodes in place of one broker")
+    parser.addoption("--from-pulsar", action="store_true", help="migrate from Apache Pulsar, not from a second Ebbline")
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +22,15 @@ def shared_services(tmp_path_factory):
     minio.kill()
     etcd.kill()
     shutil.rmtree(directory)
+
+
+@pytest.fixture
+def minio(tmp_path, monkeypatch):
+    server = Minio(tmp_path / "minio")
+    server.use(monkeypatch)
+    yield server
+    server.kill()
+    shutil.rmtree(server.directory)
 
 
 @pytest.fixture

@@ -99,6 +99,16 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>pulsar-admin</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.pulsar</groupId>
+          <artifactId>pulsar-client-tools</artifactId>
+          <version>3.3.6</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 
   <build>

@@ -1,13 +1,6 @@
-import shutil
-
 import pytest
-from services import Minio
 
 
 @pytest.fixture(autouse=True)
-def minio(tmp_path, monkeypatch):
-    server = Minio(tmp_path / "minio")
-    server.use(monkeypatch)
-    yield server
-    server.kill()
-    shutil.rmtree(server.directory)
+def always_a_bucket(minio):
+    """Also for a test that does not name it."""

@@ -2,16 +2,12 @@ import shutil
 
 import pytest
 from nodes import Cluster
-from services import Etcd, Minio
+from services import Etcd
 
 
 @pytest.fixture(autouse=True)
-def minio(tmp_path, monkeypatch):
-    server = Minio(tmp_path / "minio")
-    server.use(monkeypatch)
-    yield server
-    server.kill()
-    shutil.rmtree(server.directory)
+def always_a_bucket(minio):
+    """Also for a test that does not name it."""
 
 
 @pytest.fixture

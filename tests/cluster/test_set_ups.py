@@ -1,5 +1,6 @@
 """Starts that are refused, security between nodes and towards etcd, and the ways into and back into a cluster."""
 
+import shutil
 import subprocess
 import time
 
@@ -106,6 +107,22 @@ def test_nodes_and_clients_speak_tls(start_broker, etcd, pem, flags):
         client.create_producer(f"t-partition-{index}").send(b"x")
     for each in nodes:
         assert each.request("admin", "GET", f"{TOPICS}/t/partitioned-stats")[1]["msgInCounter"] == 4
+
+
+def test_nodes_trust_each_others_new_certificates(start_broker, etcd, pem, tmp_path):
+    files = shutil.copytree(pem, tmp_path / "pem")
+    node = ("--etcd", etcd.url, *BUCKET, "--tls-client-ca", pem / "ca.crt", "--tls-require-client-cert")
+    nodes = [Secure(start_broker, files, *node) for _ in range(2)]
+    for kind in ("crt", "key"):
+        shutil.copy(pem / f"app.{kind}", files / f"broker.{kind}")
+    eventually(lambda: all("reloaded the TLS" in each.broker.log for each in nodes))
+    # It has no connection from before.
+    late = Secure(start_broker, pem, *node)
+
+    def troubles():
+        return [each["trouble"] for each in late.request("admin", "GET", "/ebbline/v1/cluster")[1]["nodes"]]
+
+    eventually(lambda: troubles() == [None] * 3)
 
 
 def test_etcd_with_tls_and_a_client_certificate(start_etcd, start_cluster, refusal, pem):

@@ -30,6 +30,11 @@ ABOUT_THE_BROKER = [
     "/lookup/v2/topic/non-persistent/public/default/t",
     "/lookup/v2/topic/persistent/public/missing/t",
     "/lookup/v2/topic/eternal/public/default/t",
+    "/lookup/v2/topic/persistent/public/default/t/bundle",
+    *(f"/admin/v2/brokers/{route}" for route in ("backlog-quota-check", "configuration/values")),
+    *(f"/admin/v2/clusters/{name}/failureDomains" for name in ("standalone", "elsewhere")),
+    "/admin/v2/broker-stats/load-report",
+    "/admin/v2/resourcegroups",
 ]
 
 TENANTS = [
@@ -86,6 +91,12 @@ UNDER_A_NAMESPACE = [
     ("DELETE", "/permissions/app"),
     ("DELETE", "/permissions/nobody"),
     ("GET", "/permissions"),
+    *(("POST", "/permissions/subscription/s", roles) for roles in (["a"], ["b"])),
+    ("GET", "/permissions/subscription"),
+    *(("DELETE", f"/permissions/s/{role}") for role in ("a", "b")),
+    ("GET", "/permissions/subscription"),
+    ("DELETE", "/removeOffloadPolicies"),
+    ("POST", "/migration", False),
     ("POST", "/clearBacklog"),
     ("POST", "/clearBacklog/s"),
     ("POST", "/clearBacklog/missing"),
@@ -164,6 +175,7 @@ SCHEMAS = [
         for schema in (FIRST, FIRST, RESPACED, SECOND, UNFIT, record("JSON", ("id", "int")))
     ),
     *(("GET", f"t/{route}") for route in ("schema", "schema/0", "schema/9", "schema/-1", "schema/last", "schemas")),
+    *(("GET", f"{topic}/metadata") for topic in ("t", "none")),
     *(("POST", "t/version", schema) for schema in (FIRST, RESPACED, SECOND, UNFIT, plain("AVRO", "{"))),
     *(("POST", "t/compatibility", schema) for schema in (FIRST, UNFIT, plain("AVRO", "{"))),
     ("DELETE", "t/schema"),

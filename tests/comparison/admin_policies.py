@@ -39,6 +39,26 @@ CREATIONS = [
 ]
 SUBSCRIPTION_CREATIONS = [{"allowAutoSubscriptionCreation": allowed} for allowed in (True, False)] + [{}, None]
 STRATEGIES = ["BACKWARD", "FULL_TRANSITIVE", "UNDEFINED", "SIDEWAYS", None]
+PUBLISH_RATES = [{"publishThrottlingRateInMsg": count, "publishThrottlingRateInByte": 1000} for count in (10, 0, -1)]
+DISPATCH_RATES = [
+    {
+        "dispatchThrottlingRateInMsg": count,
+        "dispatchThrottlingRateInByte": -1,
+        "relativeToPublishRate": count < 0,
+        "ratePeriodInSecond": 2,
+    }
+    for count in (10, 0, -1)
+]
+SUBSCRIBE_RATES = [{"subscribeThrottlingRatePerConsumer": count, "ratePeriodInSecond": 30} for count in (10, -1)]
+PERSISTENCES = [
+    {
+        "bookkeeperEnsemble": copies,
+        "bookkeeperWriteQuorum": copies,
+        "bookkeeperAckQuorum": copies,
+        "managedLedgerMaxMarkDeleteRate": 0.0,
+    }
+    for copies in (1, 3)
+]
 
 # The route under a namespace and the route under a topic, each with the method that sets it; and values to try.
 POLICIES = [
@@ -61,9 +81,42 @@ POLICIES = [
     ("PUT schemaCompatibilityStrategy", "PUT schemaCompatibilityStrategy", STRATEGIES),
     ("POST schemaValidationEnforced", "POST schemaValidationEnforced", FLAGS),
     ("POST isAllowAutoUpdateSchema", None, FLAGS),
+    ("POST publishRate", "POST publishRate", PUBLISH_RATES),
+    ("POST dispatchRate", "POST dispatchRate", DISPATCH_RATES),
+    ("POST subscriptionDispatchRate", "POST subscriptionDispatchRate", DISPATCH_RATES),
+    (None, "POST s/dispatchRate", DISPATCH_RATES),
+    ("POST subscribeRate", "POST subscribeRate", SUBSCRIBE_RATES),
+    ("POST maxSubscriptionsPerTopic", "POST maxSubscriptionsPerTopic", COUNTS),
+    ("POST maxTopicsPerNamespace", None, COUNTS),
+    ("POST encryptionRequired", None, FLAGS),
+    ("POST subscriptionTypesEnabled", "POST subscriptionTypesEnabled", [["Shared"], ["SIDEWAYS"]]),
+    ("POST subscriptionAuthMode", None, ["Prefix", "None", "SIDEWAYS"]),
+    ("PUT schemaAutoUpdateCompatibilityStrategy", None, ["Backward", "SIDEWAYS"]),
+    ("POST persistence", "POST persistence", PERSISTENCES),
+    ("POST allowedClusters", "POST replication", [["standalone"], ["elsewhere"]]),
     ("POST backlogQuota", "POST backlogQuota", QUOTAS),
     ("POST backlogQuota?backlogQuotaType=message_age", "POST backlogQuota?backlogQuotaType=message_age", QUOTAS),
     ("POST backlogQuota?backlogQuotaType=weight", "POST backlogQuota?backlogQuotaType=weight", QUOTAS[:1]),
+]
+# What Ebbline lacks is read, set to something, and removed.
+ABSENT_POLICIES = [
+    ("POST replicatorDispatchRate", "POST replicatorDispatchRate", DISPATCH_RATES[:1]),
+    (
+        "POST offloadPolicies",
+        "POST offloadPolicies",
+        [{"managedLedgerOffloadDriver": "S3", "s3ManagedLedgerOffloadBucket": "b"}],
+    ),
+    *(
+        (f"PUT {route}", None, [1000])
+        for route in ("offloadThreshold", "offloadThresholdInSeconds", "offloadDeletionLagMs")
+    ),
+    ("POST entryFilters", "POST entryFilters", [{"entryFilterNames": "guard"}]),
+    ("POST resourcegroup", None, ["group"]),
+    ("POST antiAffinity", None, ["group"]),
+    ("POST persistence/bookieAffinity", None, [{"bookkeeperAffinityGroupPrimary": "a"}]),
+    ("POST allowedTopicPropertyKeysForMetrics", None, [["team"]]),
+    ("POST dispatcherPauseOnAckStatePersistent", "POST dispatcherPauseOnAckStatePersistent", [None]),
+    (None, "PUT shadowTopics", [["persistent://public/default/shadow"]]),
 ]
 # On a topic, these take their value in the query.
 IN_QUERY = ["messageTTL", "subscriptionExpirationTime"]
@@ -110,7 +163,7 @@ def namespace_policies(target):
     def new_namespace():
         return f"/admin/v2/namespaces/{target.new_namespace('policies')}"
 
-    for call, _, values in POLICIES:
+    for call, _, values in POLICIES + ABSENT_POLICIES:
         if call:
             try_policy(target, "NAMESPACE", new_namespace, *call.split(), values)
 
@@ -123,6 +176,6 @@ def topic_policies(target):
         target.call("PUT", path)
         return path
 
-    for _, call, values in POLICIES:
+    for _, call, values in POLICIES + ABSENT_POLICIES:
         if call:
             try_policy(target, "TOPIC", new_topic, *call.split(), values)

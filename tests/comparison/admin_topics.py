@@ -59,6 +59,19 @@ EVERYWHERE = [
     ("POST", f"{S}/resetcursor/{LATER}"),
 ]
 
+# Tried on a plain and on a partitioned topic, as are the bad arguments.
+ON_STORED_TOPICS = [
+    ("GET", "/permissions"),
+    ("POST", "/permissions/app", ["produce"]),
+    ("DELETE", "/permissions/app"),
+    ("DELETE", "/policies"),
+    ("PUT", "/backlogSize", SECOND),
+    ("POST", f"{S}/analyzeBacklog"),
+    ("POST", f"{NO_SUBSCRIPTION}/analyzeBacklog"),
+    ("GET", f"{S}/replicatedSubscriptionStatus"),
+    ("POST", f"{S}/replicatedSubscriptionStatus", False),
+]
+
 # Tried on a plain and on a partitioned topic.
 BAD_ARGUMENTS = [
     *(("POST", "/partitions", count) for count in (2, 1, 0, -1, "many", None)),
@@ -110,6 +123,8 @@ BAD_ARGUMENTS = [
 
 # Replies with ids, times or rates. Only their fields' types are compared, and only on these kinds of topic.
 TYPES_ONLY = {
+    "/backlogSize": ["plain"],
+    f"{S}/analyzeBacklog": ["plain"],
     "/stats": [],
     "/internalStats": [],
     "/partitioned-stats": [],
@@ -186,7 +201,7 @@ def topic_routes(target):
     with closing(target.client()) as client:
         for kind in KINDS:
             namespace = target.new_namespace("routes")
-            for case in EVERYWHERE + (BAD_ARGUMENTS if kind in ("plain", "partitioned") else []):
+            for case in EVERYWHERE + (ON_STORED_TOPICS + BAD_ARGUMENTS if kind in ("plain", "partitioned") else []):
                 with closing(Fixture(target, client, namespace, kind)) as fixture:
                     try_route(target, fixture, kind, *case)
 

@@ -9,6 +9,7 @@ import admin_policies
 import admin_topics
 import avro_pairs
 import live_clients
+import pulsar_admin
 import transactions
 from harness import ROOT
 
@@ -48,7 +49,7 @@ PYTHON_GROUPS = [
     avro_pairs.avro_pairs,
     transactions.transactions,
 ]
-GROUPS = {group.__name__: group for group in [*PYTHON_GROUPS, java_client]}
+GROUPS = {group.__name__: group for group in [*PYTHON_GROUPS, java_client, pulsar_admin.pulsar_admin]}
 
 
 def observe(group, url, admin_url, policy_lag_seconds=0):

@@ -78,8 +78,9 @@ def main():
     arguments = parser.parse_args()
     for unknown in set(arguments.groups) - set(groups.GROUPS):
         parser.error(f"there is no group {unknown!r}")
-    if not groups.PULSAR_JARS.exists():
-        servers.install_jars("pulsar")
+    for profile in ("pulsar", "pulsar-admin"):
+        if not (servers.INSTALLED / profile).exists():
+            servers.install_jars(profile)
     with tempfile.TemporaryDirectory() as scratch:
         problems = compare(arguments.groups or list(groups.GROUPS), arguments.record, Path(scratch))
     print("\n" + "\n".join([*problems, f"{len(problems)} unexplained"]))

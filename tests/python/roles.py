@@ -83,7 +83,8 @@ def route_patterns():
                 assert argument.rsplit("::")[-1] in constants, f"{path.name}: what route is {argument}?"
                 texts = [constants[argument.rsplit("::")[-1]]]
             if texts == ["{base}/{route}"]:
-                table = re.findall(r'\(\s*"\w+",\s*"(\w*)",\s*"(\w*)",\s*"\w*",?\s*\)', source)
+                row = r"lacks\(\s*" if path.stem == "absent" else r'has\(\s*"\w+",\s*'
+                table = re.findall(row + r'"([\w/]*)",\s*"(\w*)"', sources[SOURCE / "admin/policy_table.rs"])
                 texts = [f"{{NAMESPACE}}/{name}" for name, _ in table if name]
                 texts += [f"{{TOPIC}}/{name}" for _, name in table if name]
             elif "{base}" in texts[0]:

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -181,3 +182,27 @@ def test_an_interrupted_backup_leaves_no_file(tmp_path, interruption):
             process.send_signal(interruption)
             assert process.wait(15) == 128 + interruption
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_backup_streams_through_a_pipe_and_its_time_outlasts_a_crash(broker, start_broker, tmp_path):
+    def last_backup():
+        return int(broker.call("GET", "/metrics").split(b"\nebbline_last_backup_timestamp_seconds")[1].split()[1])
+
+    broker.cli("admin", "subscriptions", "create", "t", "s")
+    broker.cli("produce", "t", "-m", "x" * 1000, "-n", 3000)
+    assert last_backup() == 0
+    began, copy = int(time.time()), start_broker()
+    copy.kill()
+    shutil.rmtree(copy.data_dir)
+    pipes = f"set -o pipefail; ebbline backup - | tee whole | ebbline restore - {copy.data_dir}"
+    subprocess.run(["bash", "-c", pipes], env=broker.environment, cwd=tmp_path, check=True)
+    copy.start()
+    assert copy.stats("t")["subscriptions"]["s"]["msgBacklog"] == 3000
+    eventually(lambda: last_backup() >= began)
+    broker.call("PUT", "/admin/v2/namespaces/public/waits-for-the-disk")
+    broker.crash()
+    assert last_backup() >= began
+
+    for broken in ["head -c -10 whole | ebbline restore - cut", "ebbline backup - >/dev/full"]:
+        assert subprocess.run(["bash", "-c", broken], env=broker.environment, cwd=tmp_path).returncode == 1
+    assert list((tmp_path / "cut").iterdir()) == []

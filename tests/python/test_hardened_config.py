@@ -86,11 +86,11 @@ def test_what_cannot_be_enforced_stops_the_start(conf, line, named):
 
 def test_the_warning_names_twenty_keys_and_those_that_matter_first(conf):
     lines = [f"someKnob{number}=1" for number in range(300)]
-    lines += ["dispatchThrottlingRatePerTopicInMsg=0", "anonymousUserRole=guest", "maxPublishRatePerTopicInBytes=5"]
+    lines += ["dispatchThrottlingRateInMsg=0", "anonymousUserRole=guest", "brokerPublisherThrottlingMaxByteRate=5"]
     lines += ["authorizationProvider=org.apache.pulsar.broker.authorization.PulsarAuthorizationProvider", "proxyRoles="]
     result = check(conf("webServicePort=0", *lines))
     [warning] = result.stderr.splitlines()
-    assert "settings: anonymousUserRole, maxPublishRatePerTopicInBytes, someKnob0," in warning
+    assert "settings: anonymousUserRole, brokerPublisherThrottlingMaxByteRate, someKnob0," in warning
     assert warning.count("someKnob") == 18 and "284 more" in warning
     assert len(json.loads(result.stdout)["ignoredSettings"]) == 304
 

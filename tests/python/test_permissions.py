@@ -17,12 +17,12 @@ HARMLESS = {f"/admin/v2/{name}" for name in ["brokers/health", "brokers/ready", 
 HARMLESS |= {"/status.html"}
 LETTERS = "/ebbline/v1/topics/public/default/t/subscriptions/1/dead-letters"
 SCHEMAS = "/admin/v2/schemas/public/default/t"
-STATISTICS = ["stats", "internalStats", "partitioned-stats", "partitioned-internalStats"]
+STATISTICS = ["stats", "internalStats", "partitioned-stats", "partitioned-internalStats", "internal-info"]
 FOR_EITHER_GRANT = {
     *(("GET", path) for path in [f"{NAMESPACE}/topics", TOPICS, f"{TOPICS}/partitioned"]),
     *(("GET", f"{TOPICS}/t/{route}") for route in ["partitions", "properties", *STATISTICS]),
-    *(("GET", f"{SCHEMAS}/{route}") for route in ["schema", "schema/1", "schemas"]),
-    ("GET", "/lookup/v2/topic/persistent/public/default/t"),
+    *(("GET", f"{SCHEMAS}/{route}") for route in ["schema", "schema/1", "schemas", "metadata"]),
+    *(("GET", f"/lookup/v2/topic/persistent/public/default/{route}") for route in ["t", "t/bundle"]),
     ("GET", "/admin/v3/transactions/transactionBufferStats/public/default/t"),
     ("POST", f"{SCHEMAS}/version"),
 }
@@ -33,6 +33,9 @@ FOR_CONSUMERS = {
     *(("POST", f"{TOPICS}/t/subscription/1/{route}") for route in MOVES),
     *(("POST", f"{NAMESPACE}/{route}") for route in ["clearBacklog", "clearBacklog/1", "unsubscribe/1"]),
     ("POST", f"{TOPICS}/t/all_subscription/expireMessages/1"),
+    *((method, f"{TOPICS}/t/subscription/1/replicatedSubscriptionStatus") for method in ["GET", "POST"]),
+    ("POST", f"{TOPICS}/t/subscription/1/analyzeBacklog"),
+    ("PUT", f"{TOPICS}/t/backlogSize"),
     ("PUT", f"{TOPICS}/t/subscription/1"),
     ("PUT", f"{TOPICS}/t/subscription/1/properties"),
     ("DELETE", f"{TOPICS}/t/subscription/1"),
@@ -264,3 +267,63 @@ def test_the_grants_in_the_body_of_a_new_namespace_apply(broker, root):
     narrow = {"auth_policies": {"subscription_auth_roles": {"s": ["app"]}}}
     status, refusal = root.request("PUT", "/admin/v2/namespaces/public/narrow", narrow)
     assert status == 405 and "subscription_auth_roles" in refusal["reason"]
+
+
+def test_a_grant_on_a_topic_covers_its_partitions_and_nothing_else(broker, root):
+    for path, body in [("t/partitions", 2), ("other", None)]:
+        root.call("PUT", f"{TOPICS}/{path}", body)
+    root.cli("admin", "topics", "grant-permission", "t", "--role", "app", "--actions", "produce,consume")
+    assert root.status("POST", f"{TOPICS}/missing/permissions/app", ["produce"]) == 404
+    broker.crash()
+    granted = {"persistent://public/default/t": {"app": ["produce", "consume"]}}
+    assert root.call("GET", NAMESPACE)["auth_policies"]["destination_auth"] == granted
+    app = Role(broker, "app")
+    consumer = subscribe(app.client(), "t")
+    app.client().create_producer("t").send(b"hello")
+    assert texts(receive(consumer, 1)) == ["hello"]
+    paths = [f"{TOPICS}/{route}" for route in ["t-partition-1/stats", "other/stats", "t/permissions"]] + [TOPICS]
+    assert [app.status("GET", path) for path in paths] == [200, 403, 403, 403]
+    with pytest.raises(pulsar.AuthorizationError):
+        app.client().create_producer("other")
+
+    raw = app.raw()
+    raw.subscribe("t-partition-0", "raw")
+    root.cli("admin", "topics", "revoke-permission", "t", "--role", "app")
+    raw.expect(CLOSE_CONSUMER)
+    assert raw.subscribe("t-partition-0", "raw", wire.ERROR)[2] == AUTHORIZATION_ERROR
+
+
+def test_a_topic_that_is_made_again_has_no_grants(root):
+    root.call("PUT", f"{TOPICS}/t")
+    root.call("POST", f"{TOPICS}/t/permissions/app", ["consume"])
+    root.call("DELETE", f"{TOPICS}/t")
+    root.call("PUT", f"{TOPICS}/t")
+    assert root.call("GET", f"{TOPICS}/t/permissions") == {}
+
+
+@pytest.mark.parametrize("name", ["billing", "subscription"])
+def test_a_subscription_with_roles_is_closed_to_others_by_every_way(root, grant, name):
+    owner, other = grant("owner", "consume"), grant("other", "produce", "consume")
+    early = other.raw()
+    early.subscribe("t", name)
+    root.cli("admin", "namespaces", "grant-subscription-permission", "public/default", "-s", name, "-rs", "owner,a")
+    early.expect(CLOSE_CONSUMER)
+    assert early.subscribe("t", name, wire.ERROR)[2] == AUTHORIZATION_ERROR
+    assert other.raw().create_producer("t", wire.ERROR, more={13: name})[2] == AUTHORIZATION_ERROR
+    ways = [f"{TOPICS}/t/subscription/{name}/skip_all", f"{TOPICS}/t/all_subscription/expireMessages/1"]
+    ways += [f"{NAMESPACE}/{route}" for route in ["clearBacklog", f"clearBacklog/{name}", f"unsubscribe/{name}"]]
+    ways += [f"/ebbline/v1/topics/public/default/t/subscriptions/{name}/dead-letters/discard"]
+    assert {other.status("POST", path) for path in ways} == {403}
+    owner.raw().subscribe("t", name)
+    other.raw().subscribe("t", "its-own")
+    assert Role(root.broker, "a").raw().subscribe("t", name, wire.ERROR)[2] == AUTHORIZATION_ERROR, "it cannot consume"
+
+    root.cli("admin", "namespaces", "revoke-subscription-permission", "public/default", "-s", name, "-r", "a")
+    assert root.call("GET", f"{NAMESPACE}/permissions/subscription") == {name: ["owner"]}
+
+
+def test_in_prefix_mode_a_subscription_starts_with_its_role(root, grant):
+    root.cli("admin", "namespaces", "set-subscription-auth-mode", "public/default", "-m", "Prefix")
+    raw = grant("app", "consume").raw()
+    assert raw.subscribe("t", "billing", wire.ERROR)[2] == AUTHORIZATION_ERROR
+    raw.subscribe("t", "app-billing")

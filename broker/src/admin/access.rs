@@ -5,16 +5,16 @@ use axum::http::{HeaderMap, Method, header};
 
 use super::routes::App;
 
-use crate::model::name::Namespace;
+use crate::model::name::{Namespace, TopicName};
 use crate::model::records::Action;
 use crate::model::refusal::{Refusal, Result};
 use crate::node::ANY_ACTION;
 use crate::node::auth::Identity;
 
-pub fn identify(app: &App, headers: &HeaderMap, certified: Option<&str>) -> Result<Identity> {
+pub async fn identify(app: &App, headers: &HeaderMap, certified: Option<&str>) -> Result<Identity> {
     app.site.authenticator.check_not_proxied(headers.contains_key("x-original-principal"))?;
     let token = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    app.site.authenticator.identify(token, certified, app.node.commons.clock.now().wall.0)
+    app.site.authenticator.identify(token, certified, app.node.commons.clock.now().wall.0).await
 }
 
 /// By these every role finds the transaction coordinators.
@@ -22,16 +22,34 @@ pub fn is_a_lookup(method: &Method, route: &str) -> bool {
     method == Method::GET && (route.starts_with("/lookup/") || route.ends_with("{topic}/partitions"))
 }
 
+/// What a request's path names.
+pub struct Names<'a> {
+    pub tenant: &'a str,
+    pub namespace: &'a str,
+    pub topic: Option<TopicName>,
+    pub subscription: Option<String>,
+}
+
 /// `route` is the pattern that matched, so no name that a user chose is in it.
-pub fn authorize(app: &App, who: &Identity, method: &Method, route: &str, tenant: &str, namespace: &str) -> Result<()> {
-    let permissions = &app.node.permissions;
+pub fn authorize(app: &App, who: &Identity, method: &Method, route: &str, names: &Names) -> Result<()> {
+    let (permissions, Names { tenant, namespace, .. }) = (&app.node.permissions, names);
     if namespace.is_empty() {
         let is_own_tenant = method == Method::GET && permissions.is_admin(who, tenant);
+        let is_scrape = route.starts_with("/metrics") && app.site.authenticator.metrics_roles.contains(&who.role);
         let refusal = || Refusal::forbidden(format!("the role {:?} is not a superuser", who.role));
-        return if who.is_superuser || is_own_tenant { Ok(()) } else { Err(refusal()) };
+        return if who.is_superuser || is_own_tenant || is_scrape { Ok(()) } else { Err(refusal()) };
     }
     let namespace = Namespace::new(tenant, namespace)?;
-    needs(method, route).iter().try_for_each(|actions| permissions.authorize(who, &namespace, actions))
+    for actions in needs(method, route) {
+        match &names.topic {
+            Some(topic) => permissions.authorize_topic(who, topic, actions)?,
+            None => permissions.authorize(who, &namespace, actions)?,
+        }
+    }
+    if names.subscription.is_some() || route.contains("/all_subscription/") || route.ends_with("/clearBacklog") {
+        permissions.authorize_subscription(who, &namespace, names.subscription.as_deref())?;
+    }
+    Ok(())
 }
 
 /// The grants that open a route within a namespace, as in Pulsar. The role needs one action of each list.
@@ -50,6 +68,9 @@ fn needs(method: &Method, route: &str) -> &'static [&'static [Action]] {
             None => ADMIN,
         };
     }
+    if route.starts_with("/admin/v3/transactions/") {
+        return if route.contains("/transactionBufferStats/") { EITHER } else { ADMIN };
+    }
     if route.starts_with("/admin/v2/schemas/") {
         return match first {
             _ if reads => EITHER,
@@ -67,10 +88,10 @@ fn needs(method: &Method, route: &str) -> &'static [&'static [Action]] {
     }
     match first {
         "subscription" | "subscriptions" | "all_subscription" => CONSUME,
-        "ledger" | "examinemessage" | "messageid" | "lastMessageId" => CONSUME,
+        "ledger" | "examinemessage" | "messageid" | "lastMessageId" | "backlogSize" => CONSUME,
         // The first of these is a lookup, or the list of topics.
-        "" | "partitioned" | "partitions" | "properties" if reads => EITHER,
-        "stats" | "internalStats" | "partitioned-stats" | "partitioned-internalStats" => EITHER,
+        "" | "bundle" | "partitioned" | "partitions" | "properties" if reads => EITHER,
+        "stats" | "internalStats" | "internal-info" | "partitioned-stats" | "partitioned-internalStats" => EITHER,
         _ => ADMIN,
     }
 }

@@ -1,18 +1,23 @@
 //! The HTTP server: Pulsar's admin API under `/admin/v2`, and Ebbline's own under `/ebbline/v1`.
 
+mod absent;
 mod access;
+mod broker_stats;
 mod brokers;
 mod cluster;
 mod console;
 mod dead_letters;
 mod entries;
+mod grants;
+pub mod imports;
 mod metrics;
 mod names;
-mod namespace_description;
+pub mod namespace_description;
 mod namespaces;
 mod overview;
 mod peer;
 mod policies;
+pub mod policy_table;
 mod remedies;
 mod request;
 mod routes;
@@ -46,8 +51,12 @@ pub fn routes(node: Arc<Node>, site: Arc<Site>) -> Router {
     let body_bytes_max = capped(node.settings().restrictions.http_body_bytes, BODY_BYTES_MAX);
     let app = App { node, site };
     let groups = [
+        absent::routes,
         brokers::routes,
+        broker_stats::routes,
         cluster::routes,
+        grants::routes,
+        imports::routes,
         namespaces::routes,
         policies::routes,
         topics::routes,
@@ -89,7 +98,7 @@ async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Resu
     access::check_origin(&app, request.headers())?;
     if ![HEALTH, STATUS].contains(&request.uri().path()) {
         let certified = request.extensions().get::<Visitor>().and_then(|visitor| visitor.certified.as_deref());
-        let identity = access::identify(&app, request.headers(), certified)?;
+        let identity = access::identify(&app, request.headers(), certified).await?;
         request.extensions_mut().insert(identity);
         if !app.node.metadata.is_checked() && !is_about_the_node(request.uri().path()) {
             return Err(Refusal::try_again("the node is starting, and no shard has vouched for its metadata yet"));

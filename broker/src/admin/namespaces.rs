@@ -6,7 +6,7 @@ use axum::routing::{get, post, put};
 use super::namespace_description;
 use super::request::{Call, Reply, done, json};
 use super::routes::{NAMESPACE, Routes};
-use crate::model::records::{Grant, Properties};
+use crate::model::records::Properties;
 use crate::model::refusal::Refusal;
 
 use crate::node::Scope;
@@ -28,15 +28,24 @@ pub fn routes() -> Routes {
             get(async |call: Call| json(call.namespace().map(|_| [call.cluster_name()])?)).post(set_clusters),
         )
         .route(&at("unload"), put(unload))
-        .route(&at("permissions"), get(permissions))
-        .route(&at("permissions/{role}"), post(grant).delete(revoke))
+        .route(
+            &at("bundles"),
+            get(async |call: Call| json(call.namespace().map(|_| namespace_description::bundles())?)),
+        )
+        .route(&at("0x00000000_0xffffffff/unload"), put(unload))
+        .route(&at("0x00000000_0xffffffff/clearBacklog"), post(clear_backlog))
+        .route(&at("0x00000000_0xffffffff/clearBacklog/{subscription}"), post(clear_backlog))
+        .route(&at("0x00000000_0xffffffff/unsubscribe/{subscription}"), post(unsubscribe))
         .route(&at("clearBacklog"), post(clear_backlog))
         .route(&at("clearBacklog/{subscription}"), post(clear_backlog))
         .route(&at("unsubscribe/{subscription}"), post(unsubscribe))
 }
 
+/// It names the cluster as that is called today, so that what is read can be written back.
 async fn tenant(call: Call) -> Reply {
-    json(call.node.metadata.tenant(call.text("tenant"))?)
+    let mut tenant = call.node.metadata.tenant(call.text("tenant"))?;
+    tenant.allowed_clusters.fill(call.cluster_name().into());
+    json(tenant)
 }
 
 async fn create_tenant(call: Call) -> Reply {
@@ -58,7 +67,13 @@ async fn list(call: Call) -> Reply {
 async fn describe(call: Call) -> Reply {
     let namespace = call.namespace()?;
     let policies = call.node.policies.set_at(&Scope::Namespace(namespace.clone()));
-    json(namespace_description::describe(&call.node.metadata.namespace(&namespace)?, &policies, call.cluster_name()))
+    let on_topics = call.node.permissions.grants_in(&namespace);
+    json(namespace_description::describe(
+        &call.node.metadata.namespace(&namespace)?,
+        &policies,
+        &on_topics,
+        call.cluster_name(),
+    ))
 }
 
 async fn create(call: Call) -> Reply {
@@ -73,19 +88,6 @@ async fn delete(call: Call) -> Reply {
 
 async fn unload(call: Call) -> Reply {
     done(call.node.namespaces.unload(&call.namespace()?).await?)
-}
-
-async fn permissions(call: Call) -> Reply {
-    json(call.node.metadata.namespace(&call.namespace()?)?.grants())
-}
-
-async fn grant(call: Call) -> Reply {
-    let grants: Vec<Grant> = call.body()?;
-    done(call.node.namespaces.grant(&call.namespace()?, call.text("role"), &grants).await?)
-}
-
-async fn revoke(call: Call) -> Reply {
-    done(call.node.namespaces.grant(&call.namespace()?, call.text("role"), &[]).await?)
 }
 
 async fn set_clusters(call: Call) -> Reply {

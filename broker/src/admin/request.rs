@@ -38,7 +38,7 @@ pub fn done<T>(_: T) -> Reply {
 
 pub struct Call {
     pub node: Arc<Node>,
-    site: Arc<Site>,
+    pub site: Arc<Site>,
     pub identity: Identity,
     /// The name that the client has asked for.
     host: String,
@@ -70,15 +70,23 @@ impl FromRequest<App> for Call {
         let agent = parts.headers.get("user-agent").map_or(&[][..], |agent| agent.as_bytes());
         let is_pulsars_client = agent.starts_with(b"Pulsar-") || agent.starts_with(b"pulsar-admin-go");
         names::decode(&app.node, &mut path, &route, parts.uri.path(), !is_pulsars_client).await;
+        let mut call =
+            Call { node: app.node.clone(), site: app.site.clone(), identity, host, path, query, body: Bytes::new() };
+        if !(access::is_a_lookup(&method, &route) && call.topic_name().is_ok_and(|name| names_coordinators(&name))) {
+            let names = access::Names {
+                tenant: call.text("tenant"),
+                namespace: call.text("namespace"),
+                topic: call.topic_name().ok(),
+                subscription: call.named("subscription"),
+            };
+            access::authorize(app, &call.identity, &method, &route, &names)?;
+        }
+        // Last, so that a role that may not ask cannot make the broker keep a body.
         let body = Bytes::from_request(Request::from_parts(parts, body), app).await;
-        let body = body.map_err(|rejection| Refusal {
+        call.body = body.map_err(|rejection| Refusal {
             status: rejection.status().as_u16(),
             ..Refusal::invalid(rejection.body_text())
         })?;
-        let call = Call { node: app.node.clone(), site: app.site.clone(), identity, host, path, query, body };
-        if !(access::is_a_lookup(&method, &route) && call.topic_name().is_ok_and(|name| names_coordinators(&name))) {
-            access::authorize(app, &call.identity, &method, &route, call.text("tenant"), call.text("namespace"))?;
-        }
         Ok(call)
     }
 }
@@ -126,6 +134,10 @@ impl Call {
         let end_of = |after| items.iter().position(|item| name(item) == after).map_or(items.len(), |index| index + 1);
         let rest = &items[self.query.get("after").map_or(0, end_of)..];
         Ok(&rest[..rest.len().min(self.page_size()?)])
+    }
+
+    pub fn bytes(&self) -> Bytes {
+        self.body.clone()
     }
 
     /// `None` for an empty body or `null`.
@@ -176,6 +188,14 @@ impl Call {
         })
     }
 
+    /// Pulsar's routes need the topic to exist. Ebbline's own may come first.
+    pub fn existing_scope(&self) -> Result<Scope> {
+        if !self.text("domain").is_empty() {
+            self.topics()?;
+        }
+        self.namespace().and(self.scope())
+    }
+
     /// The one topic in the path.
     pub fn topic(&self) -> Result<Arc<PlacedTopic>> {
         self.node.directory.find(&self.topic_name()?)
@@ -212,20 +232,20 @@ pub fn decode<'de, T: serde::Deserialize<'de>>(json: impl serde::Deserializer<'d
     serde_path_to_error::deserialize(json).map_err(|error| Refusal::invalid(format!("invalid request: {error}")))
 }
 
-/// Pulsar takes `"10"` where it wants 10, and scripts rely on that.
+/// Pulsar takes `"10"` where it wants 10 and `"true"` for true, and scripts rely on that.
 pub fn decode_leniently<T: DeserializeOwned>(mut json: Value) -> Result<T> {
     decode(&json).or_else(|refusal| {
-        unquote_numbers(&mut json);
+        unquote(&mut json);
         decode(&json).map_err(|_| refusal)
     })
 }
 
-fn unquote_numbers(value: &mut Value) {
+fn unquote(value: &mut Value) {
     match value {
-        Value::Object(fields) => fields.values_mut().for_each(unquote_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(unquote),
         Value::String(text) => {
-            if let Ok(number) = text.parse::<i64>() {
-                *value = number.into();
+            if let Ok(plain) = text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<bool>().map(Value::from)) {
+                *value = plain;
             }
         }
         _ => {}

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::request::{Call, Reply, json};
-use super::routes::Routes;
+use super::request::{Call, Reply, done, json};
+use super::routes::{OWN_TOPIC, Routes};
 use crate::model::refusal::{Refusal, Result};
 use crate::node::SchemaRecord;
 use crate::wire::message::text;
@@ -18,6 +18,8 @@ pub fn routes() -> Routes {
         .route(&at("schema"), get(latest).post(upload).delete(delete))
         .route(&at("schema/{version}"), get(by_version))
         .route(&at("schemas"), get(all))
+        .route(&at("metadata"), get(metadata))
+        .route(&format!("{OWN_TOPIC}/import/schemas/{{version}}"), put(import))
         .route(&at("version"), post(version))
         .route(&at("compatibility"), post(compatibility))
 }
@@ -33,6 +35,20 @@ async fn by_version(call: Call) -> Reply {
 async fn all(call: Call) -> Reply {
     let schemas: Vec<_> = call.node.schemas.all(&call.topic_name()?).into_iter().map(describe).collect();
     json(json!({ "getSchemaResponses": schemas }))
+}
+
+/// Pulsar keeps each version in a ledger. Here none is in one.
+async fn metadata(call: Call) -> Reply {
+    let name = call.topic_name()?;
+    call.node.schemas.get(&name, None)?;
+    let place = |(version, _)| json!({ "ledgerId": -1, "entryId": -1, "version": version });
+    let index: Vec<_> = call.node.schemas.all(&name).into_iter().map(place).collect();
+    json(json!({ "info": index.last(), "index": index }))
+}
+
+async fn import(call: Call) -> Reply {
+    let schema = SchemaRecord { timestamp: call.query("timestamp")?.unwrap_or(0), ..posted(&call)? };
+    done(call.node.schemas.import(&call.topic_name()?, call.part("version")?, schema).await?)
 }
 
 async fn version(call: Call) -> Reply {

@@ -14,6 +14,7 @@ use super::routes::{OWN_TOPIC, Routes, TOPIC};
 use crate::model::refusal::{Refusal, Result};
 use crate::node::requests::{ExplainStorage, FirstUnuploaded, Size, Usage, UsageOfShard};
 use crate::shard::off_the_workers;
+use crate::shard::storage::records::{BackupRecord, Changes};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -108,6 +109,7 @@ async fn backup(call: Call) -> Reply {
             "a cluster is backed up by a snapshot of etcd and a copy of its bucket; see docs/cluster.md",
         )
     })?;
+    let began = call.node.commons.clock.now().wall;
     shard.services().sync().await?;
     let (mut backup, (pieces, mut stream)) = (shard.services().store.backup(), tokio::sync::mpsc::channel(4));
     tokio::spawn(async move {
@@ -118,6 +120,7 @@ async fn backup(call: Call) -> Reply {
                 return;
             }
         }
+        shard.services().catalogue.commit(Changes::default().put("", &BackupRecord { began }));
     });
     Ok(Body::from_stream(futures_util::stream::poll_fn(move |context| stream.poll_recv(context))).into_response())
 }

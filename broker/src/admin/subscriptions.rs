@@ -15,7 +15,7 @@ use crate::model::ids::{position_after, position_from};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::subscription_type::SubscriptionType;
 use crate::model::time::Wall;
-use crate::node::requests::{Change, ListSubscriptions, SubscriptionProperties};
+use crate::node::requests::{AnalyzeBacklog, BytesFrom, Change, ListSubscriptions, Stats, SubscriptionProperties};
 use crate::shard::operations::Start;
 use crate::wire::message::BATCH_MESSAGES_MAX;
 
@@ -33,6 +33,8 @@ pub fn routes() -> Routes {
         .route(&at("/resetcursor/{time}"), post(reset_by_time))
         .route(&at("/resetcursor"), post(reset_by_position))
         .route(&at("/properties"), get(properties).put(set_properties))
+        .route(&at("/analyzeBacklog"), post(analyze_backlog))
+        .route(&format!("{TOPIC}/backlogSize"), put(backlog_size))
 }
 
 /// Pulsar's empty answer, with a header that says how many messages were affected.
@@ -160,6 +162,35 @@ async fn reset_by_position(call: Call) -> Reply {
         _ => (if place.excluded { place.after() } else { place.at() }, Vec::new()),
     };
     reset(&call, Start::At(start), open).await
+}
+
+/// There are no filters and no markers, so every entry is accepted.
+async fn analyze_backlog(call: Call) -> Reply {
+    let start = call.optional_body::<Place>()?.unwrap_or_default().at();
+    let (entries, messages, ends) =
+        call.ask(AnalyzeBacklog { subscription: call.subscription()?.into(), start }).await?;
+    json(json!({
+        "entries": entries,
+        "messages": messages,
+        "markerMessages": 0,
+        "filterAcceptedEntries": entries,
+        "filterAcceptedMessages": messages,
+        "filterRejectedEntries": 0,
+        "filterRejectedMessages": 0,
+        "filterRescheduledEntries": 0,
+        "filterRescheduledMessages": 0,
+        "aborted": false,
+        "firstMessageId": ends.map(|(first, _)| first.to_string()),
+        "lastMessageId": ends.map(|(_, last)| last.to_string()),
+    }))
+}
+
+/// The bytes from an id on. For the earliest id, as in Pulsar, those of the largest backlog.
+async fn backlog_size(call: Call) -> Reply {
+    match call.optional_body::<Place>()?.unwrap_or_default() {
+        place if place.ledger_id >= 0 => json(call.ask(BytesFrom { start: place.at() }).await?),
+        _ => json(&call.ask(Stats { without_publishers: true, without_consumers: true }).await?["backlogSize"]),
+    }
 }
 
 async fn properties(call: Call) -> Reply {

@@ -15,6 +15,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .route(&at("stats"), get(async |call: Call| of_plain_topic(&call, stats(&call)).await))
         .route(&at("internalStats"), get(async |call: Call| of_plain_topic(&call, InternalStats {}).await))
+        .route(&at("internal-info"), get(internal_info))
         .route(&at("partitioned-stats"), get(partitioned_stats))
         .route(&at("partitioned-internalStats"), get(partitioned_internal_stats))
 }
@@ -26,6 +27,26 @@ async fn of_plain_topic(call: &Call, request: impl TopicRequest) -> Reply {
         _ => refusal,
     })?;
     json(call.node.router.ask(&topic, request).await?)
+}
+
+fn ledger_info(stats: &Value) -> Value {
+    let cursor = |(name, cursor): (&String, &Value)| {
+        let id = cursor["markDeletePosition"].as_str().and_then(|id| id.split_once(':'));
+        let [ledger, entry] = <[&str; 2]>::from(id.unwrap_or_default()).map(|number| number.parse().unwrap_or(-1i64));
+        (name.clone(), json!({ "markDelete": { "ledgerId": ledger, "entryId": entry } }))
+    };
+    let cursors: Map<_, _> = stats["cursors"].as_object().into_iter().flatten().map(cursor).collect();
+    json!({ "ledgers": stats["ledgers"], "properties": stats["properties"], "cursors": cursors })
+}
+
+async fn internal_info(call: Call) -> Reply {
+    if call.node.metadata.partitioned(&call.topic_name()?).is_none() {
+        return json(ledger_info(&call.ask(InternalStats {}).await?));
+    }
+    let partitions = call.gather(InternalStats {}).await?;
+    let partitions: Map<_, _> =
+        partitions.iter().map(|(topic, stats)| (topic.name.to_string(), ledger_info(stats))).collect();
+    json(json!({ "partitions": partitions }))
 }
 
 fn stats(call: &Call) -> Stats {

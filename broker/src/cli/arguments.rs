@@ -17,6 +17,19 @@ pub fn key_value(text: &str) -> Result<(String, String), String> {
         .ok_or_else(|| format!("{text:?} is not KEY=VALUE"))
 }
 
+#[derive(clap::Args)]
+pub struct Properties {
+    /// A property; may be repeated
+    #[arg(short = 'p', long = "property", alias = "properties", value_name = "K=V", value_parser = key_value)]
+    pairs: Vec<(String, String)>,
+}
+
+impl Properties {
+    pub fn by_key(self) -> std::collections::BTreeMap<String, String> {
+        self.pairs.into_iter().collect()
+    }
+}
+
 pub fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }

@@ -9,6 +9,7 @@ mod dlq;
 mod dump;
 mod interruption;
 mod memory;
+mod migrate;
 mod output;
 mod paths;
 mod produce;
@@ -44,7 +45,7 @@ struct Cli {
         help_heading = "Broker"
     )]
     url: String,
-    /// The broker's HTTP address, for admin, backup, cluster, dlq, scheduled and why
+    /// The broker's HTTP address, for admin, backup, cluster, dlq, migrate, scheduled and why
     #[arg(
         long,
         global = true,
@@ -89,6 +90,8 @@ enum Command {
     Backup(backup::BackupArgs),
     /// Make a data directory from a backup
     Restore(backup::RestoreArgs),
+    /// Copy topics, subscriptions and policies from a running Apache Pulsar
+    Migrate(migrate::Args),
     /// Make keys and tokens for authentication
     #[command(subcommand)]
     Tokens(tokens::Command),
@@ -121,6 +124,7 @@ fn execute(Cli { url, admin_url, credentials, command }: Cli) -> anyhow::Result<
         Command::Repair(args) => block_on(repair::run(args)),
         Command::Backup(args) => backup::backup(&client()?, args),
         Command::Restore(args) => block_on(backup::restore(args)),
+        Command::Migrate(args) => migrate::run(client()?, args),
         Command::Tokens(command) => tokens::run(command),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -11,6 +11,15 @@ pub fn topic_path(topic: &TopicName) -> String {
     format!("/admin/v2/{}/{}/{}", topic.domain(), topic.namespace, encode(&topic.local))
 }
 
+/// Pulsar's routes decode a subscription's name twice.
+pub fn subscription_path(topic: &TopicName, subscription: &str) -> String {
+    format!("{}/subscription/{}", topic_path(topic), encode(&encode(subscription)))
+}
+
+pub fn schema_path(topic: &TopicName) -> String {
+    format!("/admin/v2/schemas/{}/{}", topic.namespace, encode(&topic.local))
+}
+
 pub fn own_topic_path(topic: &TopicName) -> String {
     format!("/ebbline/v1/topics/{}/{}", topic.namespace, encode(&topic.local))
 }

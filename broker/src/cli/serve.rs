@@ -9,7 +9,7 @@ use ledger::Durability;
 use crate::config::{self, Config, Port};
 use crate::model::named::Named;
 use crate::model::units;
-use crate::node::auth::SecretKey;
+use crate::node::auth::KeySource;
 use crate::server;
 
 /// A busy worker looks at the sockets this often. With tokio's 61, a send could wait behind as many turns.
@@ -27,8 +27,8 @@ pub struct Args {
     /// Where messages are kept [default: data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// A TOML file or a Pulsar broker.conf; flags override it
-    #[arg(long, value_name = "FILE")]
+    /// A TOML file or a Pulsar broker.conf; the environment overrides it, and flags override both
+    #[arg(long, value_name = "FILE", env = "EBBLINE_CONFIG")]
     config: Option<PathBuf>,
     /// Keep the data in this bucket too: s3://bucket/prefix, gs://… or az://…; credentials come from the environment
     #[arg(long, value_name = "URL")]
@@ -81,6 +81,18 @@ pub struct Args {
     /// Require authentication, and take tokens signed with this key: a file, or the key in Base64
     #[arg(long, value_name = "FILE")]
     token_secret_key: Option<String>,
+    /// Require authentication, and take tokens that this RSA or EC key verifies: a file in DER or PEM, or Base64
+    #[arg(long, value_name = "FILE")]
+    token_public_key: Option<String>,
+    /// Require authentication, and take tokens of these OpenID Connect providers
+    #[arg(long, value_name = "URL,…", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    oidc_issuer: Option<Vec<String>>,
+    /// The role of a client that shows no credentials [default: it is refused]
+    #[arg(long, value_name = "ROLE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    anonymous_role: Option<String>,
+    /// The roles that may read /metrics, beside the superusers
+    #[arg(long, value_name = "ROLES", value_delimiter = ',')]
+    metrics_roles: Option<Vec<String>>,
     /// Take only tokens whose aud claim has this value
     #[arg(long, value_name = "AUD")]
     token_audience: Option<String>,
@@ -99,7 +111,7 @@ pub struct Args {
     /// Threads for connections and topics [default: one for each core]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    #[arg(long, value_name = "FORMAT", env = "EBBLINE_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
     /// Print the settings in force, and stop
     #[arg(long)]
@@ -182,9 +194,8 @@ impl Args {
         bucket.take_over |= self.take_over;
 
         let security = &mut config.security;
-        // A stock `broker.conf` leaves the TLS ports empty, and the flag asks for TLS.
-        if self.tls_cert.is_some() && !security.has_tls_port() {
-            (security.tls_port, security.https_port) = (config::TLS_PORT, config::HTTPS_PORT);
+        if self.tls_cert.is_some() {
+            security.turn_tls_on();
         }
         security.certificates_are_roles |= self.tls_client_ca.is_some();
         security.tls_client_cert_required |= self.tls_require_client_cert;
@@ -194,8 +205,17 @@ impl Args {
         set(&mut security.tls_port, self.tls_port);
         set(&mut security.https_port, self.https_port);
         // Parsed here, because clap would quote a bad value.
-        let key = self.token_secret_key.as_deref().map(SecretKey::parse).transpose();
-        set(&mut security.token_secret_key, key.map_err(anyhow::Error::msg)?);
+        let key = |text: Option<String>| text.as_deref().map(KeySource::parse).transpose().map_err(anyhow::Error::msg);
+        set(&mut security.token_secret_key, key(self.token_secret_key)?);
+        set(&mut security.token_public_key, key(self.token_public_key)?);
+        set(&mut security.oidc.issuers, self.oidc_issuer);
+        set(&mut security.anonymous_role, self.anonymous_role);
+        set(&mut security.metrics_roles, self.metrics_roles.map(|roles| config::list(&roles.join(","))));
+        // A flag outranks what the file says of OpenID alone.
+        if self.token_audience.is_some() {
+            security.oidc.audiences.clear();
+        }
+        security.oidc.role_claim.take_if(|_| self.token_role_claim.is_some());
         set(&mut security.token_rules.audience, self.token_audience);
         set(&mut security.token_rules.role_claim, self.token_role_claim);
         set(&mut security.superuser_roles, self.superuser_roles.map(|roles| config::list(&roles.join(","))));
@@ -210,10 +230,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
     }
     let mut config = Config::default();
-    if let Some(path) = &args.config {
-        for warning in config.read_file(path)? {
-            tracing::warn!("{warning}");
-        }
+    for warning in config.read(args.config.as_deref(), std::env::vars_os())? {
+        tracing::warn!("{warning}");
     }
     let only_checks = args.check;
     args.apply(&mut config)?;

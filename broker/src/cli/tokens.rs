@@ -53,7 +53,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
             written.with_context(|| format!("cannot write {}", path.display()))
         }
         Command::Create { secret_key, subject, expiry_time } => {
-            let readings = auth::SecretKey::parse(&secret_key).map_err(anyhow::Error::msg)?.readings()?;
+            let readings = auth::KeySource::parse(&secret_key).map_err(anyhow::Error::msg)?.secrets()?;
             output::line(auth::create_token(&readings[0], &subject, expiry_time.map(|ms| now_ms() as u64 + ms))?)
         }
     }

@@ -13,6 +13,9 @@ use super::failure::unreachable;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 const REPLY_BYTES_MAX: u64 = 1 << 30;
+const PULSAR_ANSWER_TIME: Duration = Duration::from_secs(120);
+const REDIRECTS_MAX: usize = 10;
+const JSON: &str = "application/json";
 
 /// Makes a name one segment of a path, or one value of a query.
 pub fn encode(name: &str) -> String {
@@ -78,30 +81,58 @@ impl AdminClient {
         Ok(AdminClient { agent: config.tls_config(tls.build()).build().into(), url, token: credentials.token.clone() })
     }
 
-    /// `body` is not sent if it is `null`.
-    fn run(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Response<ureq::Body>> {
-        let mut request = Request::builder()
-            .method(method)
-            .uri(format!("{}{path}", self.url))
-            .header("content-type", "application/json");
+    fn request(&self, method: &str, url: &str, content_type: &str, body: Vec<u8>) -> anyhow::Result<Request<Vec<u8>>> {
+        let mut request = Request::builder().method(method).uri(url).header("content-type", content_type);
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {}", token.trim()));
         }
-        let request = request.body(if body.is_null() { String::new() } else { body.to_string() });
-        match self.agent.run(request.with_context(|| format!("cannot make a request to {:?}", self.url))?) {
+        request.body(body).with_context(|| format!("cannot make a request to {:?}", self.url))
+    }
+
+    fn run(&self, request: Request<Vec<u8>>) -> anyhow::Result<Response<ureq::Body>> {
+        match self.agent.run(request) {
             Ok(response) => Ok(response),
             Err(ureq::Error::Io(error)) => Err(unreachable(&self.url, &error)),
             Err(error) => bail!("cannot reach {}: {error}", self.url),
         }
     }
 
+    /// `body` is not sent if it is `null`.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Reply> {
-        Reply::read(self.run(method, path, body)?)
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
+        Reply::read(self.run(self.request(method, &format!("{}{path}", self.url), JSON, body)?)?)
+    }
+
+    pub fn post_bytes(&self, path: &str, body: Vec<u8>) -> anyhow::Result<Reply> {
+        Reply::read(self.run(self.request(
+            "POST",
+            &format!("{}{path}", self.url),
+            "application/octet-stream",
+            body,
+        )?)?)
+    }
+
+    /// Apache Pulsar sends a request on to the broker that owns its topic, which needs the token too.
+    pub fn get_from_pulsar(&self, path: &str) -> anyhow::Result<Reply> {
+        let mut url = format!("{}{path}", self.url);
+        for _ in 0..REDIRECTS_MAX {
+            let request = self.agent.configure_request(self.request("GET", &url, JSON, Vec::new())?);
+            let reply =
+                Reply::read(self.run(request.max_redirects(0).timeout_global(Some(PULSAR_ANSWER_TIME)).build())?)?;
+            let Some(next) = reply.header("location").filter(|_| (300..400).contains(&reply.status)) else {
+                return Ok(reply);
+            };
+            if url.starts_with("https:") && !next.starts_with("https:") {
+                bail!("{} redirects to {next:?}, which has no TLS", self.url);
+            }
+            url = next.into();
+        }
+        bail!("{} redirects more than {REDIRECTS_MAX} times", self.url)
     }
 
     /// The body of a reply of any length.
     pub fn stream(&self, path: &str) -> anyhow::Result<impl std::io::Read + use<>> {
-        let response = self.run("GET", path, &Value::Null)?;
+        let response = self.run(self.request("GET", &format!("{}{path}", self.url), JSON, Vec::new())?)?;
         if !response.status().is_success() {
             return Err(Reply::read(response)?.refusal());
         }

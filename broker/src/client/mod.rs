@@ -9,5 +9,6 @@ mod transactions;
 
 pub use brokers::Brokers;
 pub use credentials::Credentials;
+pub use failure::Refused;
 pub use http::{AdminClient, Reply, encode};
 pub use pulsar::{Connection, Event};

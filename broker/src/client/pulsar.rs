@@ -14,12 +14,13 @@ use super::failure::{Closed, Refused, unreachable};
 use crate::model::listener::Listener;
 use crate::model::subscription_type::SubscriptionType;
 use crate::wire::PROTOCOL_VERSION;
-use crate::wire::commands::{self, EARLIEST};
+use crate::wire::commands::{self, EARLIEST, LOOKUP_CONNECT, LOOKUP_REDIRECT};
 use crate::wire::frame::{Command, Decoder, Frame};
 use crate::wire::outbox::Outbox;
 
 const ANSWER_TIME: Duration = Duration::from_secs(30);
 const READ_BYTES: usize = 512 << 10;
+const REDIRECTS_MAX: usize = 20;
 
 /// What the broker says without being asked.
 #[derive(Debug)]
@@ -52,6 +53,40 @@ impl Drop for Connection {
 impl Connection {
     /// `url` is `pulsar://host:port` or `pulsar+ssl://host:port`.
     pub async fn connect(url: &str, credentials: &Credentials) -> anyhow::Result<Connection> {
+        Connection::connect_through(url, None, credentials).await
+    }
+
+    /// To the broker that serves a topic, by way of Apache Pulsar's redirects and its proxy.
+    pub async fn to_owner_of(topic: &str, url: &str, credentials: &Credentials) -> anyhow::Result<Connection> {
+        let (mut connection, mut authoritative) = (Connection::connect(url, credentials).await?, None);
+        for _ in 0..REDIRECTS_MAX {
+            let lookup =
+                |request_id| commands::Lookup { topic: topic.into(), request_id, authoritative, listener: None };
+            let answer: commands::LookupResponse = connection.request(lookup).await?;
+            if ![LOOKUP_CONNECT, LOOKUP_REDIRECT].contains(&answer.response) {
+                bail!(Refused { code: answer.error(), reason: answer.message().into() });
+            }
+            let owner = if url.starts_with("pulsar+ssl:") { answer.tls_url() } else { answer.url() };
+            let (_, address) =
+                owner.split_once("://").with_context(|| format!("its broker has no port like that of {url}"))?;
+            connection = match answer.through_service_url {
+                true => Connection::connect_through(url, Some(address), credentials).await?,
+                false => Connection::connect(owner, credentials).await?,
+            };
+            if answer.response == LOOKUP_CONNECT {
+                return Ok(connection);
+            }
+            authoritative = Some(answer.authoritative);
+        }
+        bail!("the lookup was redirected {REDIRECTS_MAX} times")
+    }
+
+    /// `proxy_to` is the broker that a proxy at `url` is to pass the connection on to.
+    async fn connect_through(
+        url: &str,
+        proxy_to: Option<&str>,
+        credentials: &Credentials,
+    ) -> anyhow::Result<Connection> {
         let (is_secure, address) = match url.trim_end_matches('/').split_once("://").unwrap_or(("pulsar", url)) {
             ("pulsar", address) => (false, address),
             ("pulsar+ssl", address) => (true, address),
@@ -68,10 +103,10 @@ impl Connection {
             )?;
             let stream = connector.connect(host.trim_matches(['[', ']']).to_owned().try_into()?, socket).await;
             let (reader, writer) = tokio::io::split(stream.map_err(|error| unreachable(url, &error))?);
-            Connection::over(reader, writer, token).await
+            Connection::greet(reader, writer, token, proxy_to).await
         } else {
             let (reader, writer) = socket.into_split();
-            Connection::over(reader, writer, token).await
+            Connection::greet(reader, writer, token, proxy_to).await
         };
         connection.with_context(|| format!("cannot connect to {url}"))
     }
@@ -80,6 +115,15 @@ impl Connection {
         reader: impl AsyncRead + Unpin + Send + 'static,
         writer: impl AsyncWrite + Unpin + Send + 'static,
         token: Option<&str>,
+    ) -> anyhow::Result<Connection> {
+        Connection::greet(reader, writer, token, None).await
+    }
+
+    async fn greet(
+        reader: impl AsyncRead + Unpin + Send + 'static,
+        writer: impl AsyncWrite + Unpin + Send + 'static,
+        token: Option<&str>,
+        proxy_to: Option<&str>,
     ) -> anyhow::Result<Connection> {
         let outbox = Arc::<Outbox>::default();
         let writing = outbox.clone();
@@ -99,6 +143,7 @@ impl Connection {
             protocol_version: Some(PROTOCOL_VERSION),
             auth_method: token.map(|_| "token".into()),
             auth_data: token.map(Into::into),
+            proxy_to: proxy_to.map(Into::into),
             ..Default::default()
         };
         connection.message_bytes_max =
@@ -195,8 +240,9 @@ impl Connection {
 
     /// Where the topic is served. Apache Pulsar serves one only once it has been looked up.
     pub async fn look_up(&mut self, topic: &str) -> anyhow::Result<Listener> {
-        let answer: commands::LookupResponse =
-            self.request(|request_id| commands::Lookup { topic: topic.into(), request_id, listener: None }).await?;
+        let answer: commands::LookupResponse = self
+            .request(|request_id| commands::Lookup { topic: topic.into(), request_id, ..Default::default() })
+            .await?;
         match answer.message {
             Some(reason) => bail!(Refused { code: answer.error.unwrap_or_default(), reason }),
             None => Ok(Listener { url: answer.url, tls_url: answer.tls_url }),

@@ -60,6 +60,11 @@ impl Membership {
         });
     }
 
+    /// Other nodes trust the new one once they have seen it in etcd.
+    pub fn set_certificate(&self, certificate: Option<String>) {
+        self.own.send_modify(|own| own.certificate = certificate);
+    }
+
     /// `None` if it may have run out, and others may have taken this node's shards.
     pub fn lease(&self) -> Option<Lease> {
         self.standing.lock().lease.filter(|(_, until)| Instant::now() < *until).map(|(lease, _)| lease)

@@ -19,7 +19,7 @@ mod roster;
 
 pub use founding::{Wanted, find_or_found};
 pub use handle::Cluster;
-pub use https::HttpTransport;
+pub use https::{HttpTransport, root_cause};
 pub use mirror::{Update, Updates};
 pub use ownership::Claim;
 pub use roster::Roster;

@@ -1,14 +1,14 @@
 //! The settings of a cluster, and of the way to its etcd.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use reqwest::Url;
 use serde::Serialize;
 
+use super::tls_client::{self, OwnCertificate, is_loopback};
 use super::values::number;
-use super::{tls, tls_client};
 use crate::cluster::gateway::{Gateway, Login};
 use crate::model::ids::SHARDS_MAX;
 
@@ -41,11 +41,6 @@ pub fn cluster_name(text: &str) -> Result<String, String> {
         true => Ok(text.into()),
         false => Err(format!("{text:?} is not 1 to {NAME_BYTES_MAX} letters, digits and -_=:.")),
     }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 impl ClusterSettings {
@@ -106,10 +101,8 @@ impl ClusterSettings {
         Ok(Some(Login { user, password: password.into() }))
     }
 
-    /// Sends no request.
-    pub fn etcd(&self) -> anyhow::Result<Gateway> {
-        let own = self.etcd_cert.as_ref().zip(self.etcd_key.as_ref());
-        let own = own.map(|(certificate, key)| tls::credentials(certificate, key)).transpose()?;
+    /// Sends no request. `own` is what `--etcd-cert` and `--etcd-key` name.
+    pub fn etcd(&self, own: Option<Arc<OwnCertificate>>) -> anyhow::Result<Gateway> {
         let client = tls_client::http_client(tls_client::trusting_ca(self.etcd_ca.as_deref(), own)?).build()?;
         let urls = self.urls()?.iter().map(|url| url.as_str().trim_end_matches('/').into()).collect();
         Ok(Gateway::new(client, urls, self.etcd_prefix.as_deref().unwrap_or(PREFIX), self.login()?))

@@ -1,14 +1,16 @@
 //! Reading a configuration file: TOML, or Pulsar's `broker.conf`. Both become a list of settings.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
 use toml::de::{DeTable, DeValue};
 
-use super::Config;
 use super::keys::{self, Draft};
 use super::unsupported::{self, shown};
+use super::{Config, environment};
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
 /// The one key of `broker.conf` that heads a block.
@@ -111,50 +113,76 @@ fn read_conf(text: &str) -> Result<Vec<Setting>, (usize, String)> {
     Ok(settings)
 }
 
+fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes));
+    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > FILE_BYTES_MAX {
+        bail!("{} is too large for a configuration file", path.display());
+    }
+    Ok(bytes)
+}
+
+fn apply(draft: &mut Draft, name: &str, bytes: &[u8]) -> anyhow::Result<()> {
+    let (text, lower_name) = (decode(bytes), name.to_lowercase());
+    let as_conf = read_conf(&text);
+    let names_any = |is_known: fn(&str) -> bool| as_conf.iter().flatten().any(|setting| is_known(&setting.key));
+    let has_tables = text.lines().any(|line| line.trim_start().starts_with('['));
+    let is_conf = !lower_name.ends_with(".toml")
+        && !has_tables
+        && (names_any(keys::is_pulsars) || lower_name.ends_with(".conf") && !names_any(keys::is_own));
+    let settings = if is_conf { as_conf } else { read_toml(&text) }
+        .map_err(|(line, problem)| anyhow!("{name}, line {line}: {problem}"))?;
+
+    let mut unknown = Vec::new();
+    for Setting { line, key, value } in &settings {
+        let outcome = match draft.set(key, value) {
+            Some(outcome) => outcome,
+            None if !is_conf => Err("no such setting".into()),
+            None if value.is_empty() => Ok(()),
+            None => unsupported::check(key, value).map(|()| unknown.push((key, value))),
+        };
+        outcome.map_err(|problem| anyhow!("{name}, line {line}: {}: {problem}", shown(key)))?;
+    }
+    draft.end_file(name);
+    for (key, value) in unknown {
+        draft.ignore(key, value);
+    }
+    Ok(())
+}
+
 impl Config {
-    /// Applies a file, and returns what the operator should be warned of.
-    pub fn read_file(&mut self, path: &Path) -> anyhow::Result<Vec<String>> {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path).and_then(|file| {
-            std::io::Read::read_to_end(&mut std::io::Read::take(file, FILE_BYTES_MAX + 1), &mut bytes)
-        });
-        if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > FILE_BYTES_MAX {
-            bail!("{} is too large for a configuration file", path.display());
-        }
-        self.read_bytes(&path.display().to_string(), &bytes)
+    /// Applies a file and then the environment, and returns what the operator should be warned of.
+    pub fn read(
+        &mut self,
+        file: Option<&Path>,
+        variables: impl Iterator<Item = (OsString, OsString)>,
+    ) -> anyhow::Result<Vec<String>> {
+        let (name, bytes) = match file {
+            Some(path) => (path.display().to_string(), read_file(path)?),
+            None => ("the environment".into(), Vec::new()),
+        };
+        self.read_both(&name, &bytes, variables)
     }
 
     pub fn read_bytes(&mut self, name: &str, bytes: &[u8]) -> anyhow::Result<Vec<String>> {
-        let (text, lower_name) = (decode(bytes), name.to_lowercase());
-        let as_conf = read_conf(&text);
-        let names_any = |is_known: fn(&str) -> bool| as_conf.iter().flatten().any(|setting| is_known(&setting.key));
-        let has_tables = text.lines().any(|line| line.trim_start().starts_with('['));
-        let is_conf = !lower_name.ends_with(".toml")
-            && !has_tables
-            && (names_any(keys::is_pulsars) || lower_name.ends_with(".conf") && !names_any(keys::is_own));
-        let settings = if is_conf { as_conf } else { read_toml(&text) }
-            .map_err(|(line, problem)| anyhow!("{name}, line {line}: {problem}"))?;
+        self.read_both(name, bytes, std::iter::empty())
+    }
 
-        let (mut draft, mut unknown) = (Draft::new(self), Vec::new());
-        for Setting { line, key, value } in &settings {
-            let outcome = match draft.set(key, value) {
-                Some(outcome) => outcome,
-                None if !is_conf => Err("no such setting".into()),
-                None if value.is_empty() => Ok(()),
-                None => unsupported::check(key, value).map(|()| unknown.push((key, value))),
-            };
-            outcome.map_err(|problem| anyhow!("{name}, line {line}: {}: {problem}", shown(key)))?;
-        }
-        draft.finish(name).map_err(|problem| anyhow!("{name}: {problem}"))?;
-        for (key, value) in unknown {
-            self.ignored.add(key, value);
-        }
-
+    fn read_both(
+        &mut self,
+        name: &str,
+        bytes: &[u8],
+        variables: impl Iterator<Item = (OsString, OsString)>,
+    ) -> anyhow::Result<Vec<String>> {
+        let mut draft = Draft::new(self);
+        apply(&mut draft, name, bytes)?;
+        let of_variables = environment::apply(&mut draft, variables)?;
+        draft.finish().map_err(|problem| anyhow!("{name}: {problem}"))?;
         let mut warnings = Vec::from_iter(self.ignored.warning());
         warnings.extend(self.policies.retention.and_then(|retention| retention.warning()).map(String::from));
         if self.security.tls_cert.is_some() && !self.security.has_tls_port() {
             warnings.push("there is a certificate, but no TLS: both of its ports are off or empty".into());
         }
-        Ok(warnings.into_iter().map(|warning| format!("{name}: {warning}")).collect())
+        Ok(warnings.into_iter().map(|warning| format!("{name}: {warning}")).chain(of_variables).collect())
     }
 }

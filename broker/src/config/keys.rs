@@ -12,12 +12,12 @@ use super::values::{
 use super::{Config, Security};
 use crate::model::named::Named;
 use crate::model::policy::{
-    Backoff, Compatibility, DeadLetterPolicy, DelayPolicy, Policies, Quota, QuotaAction, Restrictions,
-    SubscriptionCreation,
+    Backoff, Compatibility, DeadLetterPolicy, DelayPolicy, DeleteMode, InactiveTopics, Policies, Quota, QuotaAction,
+    Restrictions, SubscriptionCreation,
 };
 use crate::model::subscription_type::SubscriptionType;
 use crate::model::units;
-use crate::node::auth::SecretKey;
+use crate::node::auth::KeySource;
 
 const DEFAULT_MAX_REDELIVER_COUNT: u32 = 5;
 /// The largest message still fits a batch of the store with room to be a dead letter.
@@ -90,7 +90,15 @@ keys! {
     "tls.ciphers", "tlsCiphers": |d, v| d.security().tls_handshakes.limit_ciphers(list(v))?;
     "tls.https-protocols", "webServiceTlsProtocols": |d, v| d.security().https_handshakes.limit_protocols(list(v))?;
     "tls.https-ciphers", "webServiceTlsCiphers": |d, v| d.security().https_handshakes.limit_ciphers(list(v))?;
-    "auth.token-secret-key", "tokenSecretKey": |d, v| d.security().token_secret_key = Some(SecretKey::parse(v)?);
+    "auth.token-secret-key", "tokenSecretKey": |d, v| d.security().token_secret_key = Some(KeySource::parse(v)?);
+    "auth.token-public-key", "tokenPublicKey": |d, v| d.security().token_public_key = Some(KeySource::parse(v)?);
+    "auth.oidc-issuer", "openIDAllowedTokenIssuers": |d, v| d.security().oidc.issuers = list(v);
+    "auth.oidc-audiences", "openIDAllowedAudiences": |d, v| d.security().oidc.audiences = list(v);
+    "auth.oidc-role-claim", "openIDRoleClaim": |d, v| d.security().oidc.role_claim = Some(v.into());
+    "auth.oidc-ca", "openIDTokenIssuerTrustCertsFilePath": |d, v| d.security().oidc.ca = Some(v.into());
+    "auth.oidc-require-https", "openIDRequireIssuersUseHttps": |d, v| d.security().oidc.allows_http = !flag(v)?;
+    "auth.anonymous-role", "": |d, v| d.security().anonymous_role = Some(v.into());
+    "auth.metrics-roles", "": |d, v| d.security().metrics_roles = list(v);
     "auth.token-audience", "tokenAudience": |d, v| d.security().token_rules.audience = Some(v.into());
     "auth.token-audience-claim", "tokenAudienceClaim": |d, v| d.security().token_rules.audience_claim = Some(v.into());
     "auth.token-role-claim", "tokenAuthClaim": |d, v| d.security().token_rules.role_claim = Some(v.into());
@@ -100,7 +108,7 @@ keys! {
     "", "authenticationProviders": |d, v| d.pulsar_security.providers = list(v);
     "", "tlsTrustCertsFilePath": |d, v| d.pulsar_security.trusted_ca = Some(v.into());
     "", "tlsEnabled": |d, v| d.pulsar_security.tls_enabled = flag(v)?;
-    "", "tokenPublicKey": |d, _v| d.pulsar_security.has_public_key = true;
+    "", "anonymousUserRole": |d, v| d.pulsar_security.anonymous_role = Some(v.into());
 
     "allow.subscription-types", "subscriptionTypesEnabled": |d, v| d.restrictions().subscription_types = subscription_types(v)?;
     "", "subscriptionKeySharedEnable": |d, v| d.allows_key_shared = flag(v)?;
@@ -127,6 +135,29 @@ keys! {
     "max-consumers-per-topic", "maxConsumersPerTopic": |d, v| d.policies().consumers_per_topic = Some(count(v)?);
     "max-consumers-per-subscription", "maxConsumersPerSubscription": |d, v| d.policies().consumers_per_subscription = Some(count(v)?);
 
+    "rate.publish-messages", "maxPublishRatePerTopicInMessages":
+        |d, v| d.policies().publish_rate.get_or_insert_default().messages = count(v)?;
+    "rate.publish-bytes", "maxPublishRatePerTopicInBytes":
+        |d, v| d.policies().publish_rate.get_or_insert_default().bytes = units::bytes(v)?;
+    "rate.dispatch-messages", "dispatchThrottlingRatePerTopicInMsg":
+        |d, v| d.policies().dispatch_rate.get_or_insert_default().messages = count(v)?;
+    "rate.dispatch-bytes", "dispatchThrottlingRatePerTopicInByte":
+        |d, v| d.policies().dispatch_rate.get_or_insert_default().bytes = units::bytes(v)?;
+    "rate.dispatch-relative", "dispatchThrottlingRateRelativeToPublishRate":
+        |d, v| d.policies().dispatch_rate.get_or_insert_default().is_relative = flag(v)?;
+    "rate.subscription-messages", "dispatchThrottlingRatePerSubscriptionInMsg":
+        |d, v| d.policies().subscription_dispatch_rate.get_or_insert_default().messages = count(v)?;
+    "rate.subscription-bytes", "dispatchThrottlingRatePerSubscriptionInByte":
+        |d, v| d.policies().subscription_dispatch_rate.get_or_insert_default().bytes = units::bytes(v)?;
+    "rate.subscribe-times", "subscribeThrottlingRatePerConsumer":
+        |d, v| d.policies().subscribe_rate.get_or_insert_default().times = count(v)?;
+    "rate.subscribe-period", "subscribeRatePeriodPerConsumerInSecond":
+        |d, v| d.policies().subscribe_rate.get_or_insert_default().period_seconds = units::seconds(v)?;
+    "inactive-topics.delete", "brokerDeleteInactiveTopicsEnabled": |d, v| d.inactive_topics().deletes = flag(v)?;
+    "inactive-topics.mode", "brokerDeleteInactiveTopicsMode":
+        |d, v| d.inactive_topics().mode = Some(DeleteMode::from_name(v)?.name().into());
+    "inactive-topics.after", "brokerDeleteInactiveTopicsMaxInactiveDurationSeconds":
+        |d, v| d.inactive_topics().seconds = units::seconds(v)?;
     "ledger.max-entries", "managedLedgerMaxEntriesPerLedger": |d, v| d.config.settings.rollover.entries = within(or_never(count(v)?.into())?.min(INT_MAX), 1..=INT_MAX)?;
     "ledger.max-size", "": |d, v| d.config.settings.rollover.bytes = or_never(units::bytes(v)?)? as u64;
     "", "managedLedgerMaxSizePerLedgerMbytes": |d, v| d.config.settings.rollover.bytes = or_never(i64::from(count(v)?) << 20)? as u64;
@@ -200,6 +231,10 @@ pub fn is_own(key: &str) -> bool {
     KEYS.iter().any(|(own, ..)| is_own_name(own, key))
 }
 
+pub fn own_names() -> impl Iterator<Item = &'static str> {
+    KEYS.iter().map(|(own, ..)| *own).filter(|own| !own.is_empty())
+}
+
 pub fn is_pulsars(key: &str) -> bool {
     KEYS.iter().any(|(_, pulsar, _)| is_pulsars_name(pulsar, key))
 }
@@ -227,12 +262,16 @@ impl<'a> Draft<'a> {
         &mut self.config.policies
     }
 
-    fn security(&mut self) -> &mut Security {
+    pub fn security(&mut self) -> &mut Security {
         &mut self.config.security
     }
 
     fn restrictions(&mut self) -> &mut Restrictions {
         &mut self.config.settings.restrictions
+    }
+
+    fn inactive_topics(&mut self) -> &mut InactiveTopics {
+        self.policies().inactive_topics.get_or_insert_with(InactiveTopics::off)
     }
 
     fn letters(&mut self) -> &mut DeadLetterPolicy {
@@ -262,19 +301,27 @@ impl<'a> Draft<'a> {
         Some(setter(self, value).and_then(|()| alone(&self.letters).check().map_err(|refusal| refusal.reason)))
     }
 
-    pub fn finish(self, file: &str) -> Result<(), String> {
-        self.pulsar_security.apply(file, &mut self.config.security, &mut self.config.ignored);
-        self.config.settings.restrictions.subscription_types[SubscriptionType::KeyShared as usize] &=
-            self.allows_key_shared;
-        let (policies, mut quota) = (&mut self.config.policies, self.quota);
-        quota.limit_size = self.quota_gigabytes.filter(|&bytes| bytes > 0).unwrap_or(quota.limit_size);
+    /// Settles the keys that only a file has, so that the environment can outrank them.
+    pub fn end_file(&mut self, file: &str) {
+        std::mem::take(&mut self.pulsar_security).apply(file, &mut self.config.security, &mut self.config.ignored);
+        self.restrictions().subscription_types[SubscriptionType::KeyShared as usize] &= self.allows_key_shared;
+        self.quota.limit_size = self.quota_gigabytes.filter(|&bytes| bytes > 0).unwrap_or(self.quota.limit_size);
+        self.letters_mentioned = self.letters_switch.unwrap_or(self.letters_mentioned);
+    }
+
+    pub fn ignore(&mut self, key: &str, value: &str) {
+        self.config.ignored.add(key, value);
+    }
+
+    pub fn finish(self) -> Result<(), String> {
+        let (policies, quota) = (&mut self.config.policies, self.quota);
         policies.size_quota = (quota.limit_size >= 0).then_some(Quota { limit_time: -1, ..quota });
         policies.age_quota = (quota.limit_time > 0).then_some(Quota {
             limit_size: -1,
             policy: self.age_quota_action.unwrap_or(quota.policy),
             ..quota
         });
-        policies.dead_letter = self.letters_switch.unwrap_or(self.letters_mentioned).then_some(self.letters);
+        policies.dead_letter = self.letters_mentioned.then_some(self.letters);
         if let Some(creation) = &mut policies.topic_creation {
             creation.default_partitions.get_or_insert(1);
         }

@@ -1,9 +1,11 @@
-//! The broker's configuration: defaults, then a file, then flags.
+//! The broker's configuration: defaults, then a file, then the environment, then flags.
 
 mod bucket;
 mod cluster;
+mod environment;
 mod file;
 mod keys;
+mod openid;
 mod security;
 pub mod tls;
 pub mod tls_client;
@@ -24,7 +26,7 @@ use crate::model::settings::Settings;
 
 pub use bucket::{BucketSettings, LOCAL_BYTES_MIN, local_size, upload_interval};
 pub use cluster::{ClusterSettings, cluster_name, shard_count};
-pub use security::{HTTPS_PORT, Security, TLS_PORT};
+pub use security::Security;
 use unsupported::Ignored;
 pub use values::{Port, address, list, memory_limit, port};
 

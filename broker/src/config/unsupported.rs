@@ -19,14 +19,13 @@ const RESTRICTING: [(&str, &str, &str); 9] = [
 ];
 
 /// Parts of the names of keys whose absence an application or an operator would notice.
-const NOTICEABLE: [&str; 14] = [
+const NOTICEABLE: [&str; 13] = [
     "auth",
     "role",
     "token",
     "throttlingrate",
-    "maxpublishrate",
+    "publisherthrottlingmax",
     "httprequestslimit",
-    "deleteinactivetopicsenabled",
     "functionsworkerenabled",
     "websocketserviceenabled",
     "offloaddriver",

@@ -37,6 +37,7 @@ pub struct Description {
     pub replays: u32,
     /// Pulsar's brokers speak to each other in markers, which are not messages for anyone here.
     pub is_marker: bool,
+    pub is_encrypted: bool,
     pub transaction: Option<TransactionId>,
 }
 

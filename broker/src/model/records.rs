@@ -45,27 +45,26 @@ pub enum OtherAction {
     Packages,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged, expecting = "an action is produce, consume, functions, sources, sinks or packages")]
 pub enum Grant {
     Own(Action),
     Other(OtherAction),
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Those of a namespace, or of one topic.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct NamespaceRecord {
-    pub properties: BTreeMap<String, String>,
+pub struct Grants {
     /// What each role has been granted.
-    pub permissions: BTreeMap<String, BTreeSet<Action>>,
+    permissions: BTreeMap<String, BTreeSet<Action>>,
     /// Grants that are kept only to be read back.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub other_permissions: BTreeMap<String, BTreeSet<OtherAction>>,
+    other_permissions: BTreeMap<String, BTreeSet<OtherAction>>,
 }
 
-impl NamespaceRecord {
-    /// Every role's grants.
-    pub fn grants(&self) -> BTreeMap<&str, Vec<Grant>> {
+impl Grants {
+    pub fn by_role(&self) -> BTreeMap<&str, Vec<Grant>> {
         let mut grants = BTreeMap::<&str, Vec<Grant>>::new();
         for (role, actions) in &self.permissions {
             grants.entry(role).or_default().extend(actions.iter().copied().map(Grant::Own));
@@ -77,7 +76,7 @@ impl NamespaceRecord {
     }
 
     /// Replaces a role's grants.
-    pub fn set_grants(&mut self, role: &str, grants: &[Grant]) {
+    pub fn set(&mut self, role: &str, grants: &[Grant]) {
         self.permissions.remove(role);
         self.other_permissions.remove(role);
         for grant in grants {
@@ -89,20 +88,85 @@ impl NamespaceRecord {
     }
 
     /// Whether some role may do something under this that it may not under `other`.
-    pub fn allows_more_than(&self, other: &NamespaceRecord) -> bool {
+    pub fn allows_more_than(&self, other: &Grants) -> bool {
         let none = BTreeSet::new();
         self.permissions.iter().any(|(role, actions)| !actions.is_subset(other.permissions.get(role).unwrap_or(&none)))
     }
 
+    pub fn allows_one_of(&self, role: &str, actions: &[Action]) -> bool {
+        self.permissions.get(role).is_some_and(|granted| actions.iter().any(|action| granted.contains(action)))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        check_roles(self.by_role().into_keys(), "roles with grants on a namespace or a topic")
+    }
+}
+
+fn check_roles<'a>(mut names: impl ExactSizeIterator<Item = &'a str>, what: &str) -> Result<()> {
+    if names.len() > ROLES_MAX || names.any(|name| name.len() > NAME_BYTES_MAX) {
+        return Err(Refusal::precondition(format!(
+            "there are at most {ROLES_MAX} {what}, of {NAME_BYTES_MAX} bytes each"
+        )));
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum SubscriptionAuthMode {
+    #[default]
+    None,
+    /// A role may use only the subscriptions whose names start with its own.
+    Prefix,
+}
+
+/// Which subscriptions a role that may consume can use.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SubscriptionAccess {
+    /// A subscription that is listed is for those roles only. No list is empty.
+    pub roles: BTreeMap<String, BTreeSet<String>>,
+    pub mode: SubscriptionAuthMode,
+}
+
+impl SubscriptionAccess {
+    pub fn is_unrestricted(&self) -> bool {
+        *self == SubscriptionAccess::default()
+    }
+
+    pub fn allows(&self, role: &str, subscription: &str) -> bool {
+        self.roles.get(subscription).is_none_or(|roles| roles.contains(role))
+            && (self.mode == SubscriptionAuthMode::None || subscription.starts_with(role))
+    }
+
+    fn allows_more_than(&self, other: &SubscriptionAccess) -> bool {
+        let is_narrowed =
+            |(name, roles): (&String, &BTreeSet<String>)| self.roles.get(name).is_none_or(|own| !own.is_subset(roles));
+        other.roles.iter().any(is_narrowed) || self.mode != other.mode && self.mode == SubscriptionAuthMode::None
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NamespaceRecord {
+    pub properties: Properties,
+    #[serde(flatten)]
+    pub grants: Grants,
+    #[serde(skip_serializing_if = "SubscriptionAccess::is_unrestricted")]
+    pub subscriptions: SubscriptionAccess,
+}
+
+impl NamespaceRecord {
+    pub fn allows_more_than(&self, other: &NamespaceRecord) -> bool {
+        self.grants.allows_more_than(&other.grants) || self.subscriptions.allows_more_than(&other.subscriptions)
+    }
+
     pub fn check(&self) -> Result<()> {
         check_properties(&self.properties)?;
-        let grants = self.grants();
-        if grants.len() > ROLES_MAX || grants.keys().any(|role| role.len() > NAME_BYTES_MAX) {
-            return Err(Refusal::precondition(format!(
-                "a namespace has at most {ROLES_MAX} roles, of {NAME_BYTES_MAX} bytes each"
-            )));
-        }
-        Ok(())
+        let listed = &self.subscriptions.roles;
+        let roles: Vec<_> = listed.values().flatten().map(String::as_str).collect();
+        check_roles(listed.keys().map(String::as_str), "subscriptions with grants in a namespace")?;
+        check_roles(roles.into_iter(), "grants on the subscriptions of a namespace")?;
+        self.grants.check()
     }
 }
 

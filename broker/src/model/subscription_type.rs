@@ -11,7 +11,7 @@ pub enum SubscriptionType {
 }
 
 impl SubscriptionType {
-    const ALL: [SubscriptionType; 4] = [Self::Exclusive, Self::Shared, Self::Failover, Self::KeyShared];
+    pub const ALL: [SubscriptionType; 4] = [Self::Exclusive, Self::Shared, Self::Failover, Self::KeyShared];
 
     pub fn from_wire(number: i32) -> Option<SubscriptionType> {
         Self::ALL.get(usize::try_from(number).ok()?).copied()

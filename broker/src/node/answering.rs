@@ -16,9 +16,10 @@ use super::member::{CallBack, call_back};
 use super::metadata::Ping;
 use super::parts::Node;
 use super::requests::{
-    Change, ChangeSchedule, Compaction, CountClients, DueTime, DurableSubscriptions, ExplainStorage, Find,
-    FirstUnuploaded, InternalStats, ListScheduled, ListSubscriptions, ReadEntry, ReadKeys, Settle, Size, Stats,
-    SubscriptionProperties, Summarize, Terminate, TopicProperties, UsageOfShard,
+    AnalyzeBacklog, BytesFrom, Change, ChangeSchedule, Compaction, CountClients, DueTime, DurableSubscriptions,
+    ExplainStorage, Find, FirstUnuploaded, Import, InternalStats, LastImported, ListScheduled, ListSubscriptions,
+    ReadEntry, ReadKeys, Settle, Size, Stats, SubscriptionProperties, Summarize, Terminate, TopicProperties,
+    UsageOfShard,
 };
 use super::transactions::EndOnTopics;
 use super::transactions::requests::{
@@ -125,7 +126,8 @@ async fn of_shard(node: &Node, shard: ShardId, envelope: &Envelope) -> Result<By
             CountClients, Compaction,
             Stats, InternalStats, Summarize, Size, ExplainStorage, FirstUnuploaded,
             AskForRoom, CountLetters, OldestLetter, ListLetters, DiscardLetters,
-            TransactionsOnTopic, IsClaimed
+            TransactionsOnTopic, IsClaimed,
+            AnalyzeBacklog, BytesFrom, Import, LastImported
         },
     }
 }

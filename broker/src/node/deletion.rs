@@ -17,6 +17,7 @@ use super::scope::Scope;
 use crate::cluster::peers::{Kind, Request};
 use crate::model::ids::{ShardId, TopicId};
 use crate::model::policy::Policies;
+use crate::model::records::Grants;
 use crate::model::refusal::{Refusal, Result, is_not_found};
 use crate::shard::Shard;
 use crate::shard::storage::records::{Changes, Records};
@@ -44,9 +45,10 @@ impl ShardRequest for ConfirmDeletion {
     }
 }
 
-/// Adds the removal of the policies and schemas at `scope` and at every level below it.
+/// Adds the removal of the policies, schemas and grants on topics at `scope` and at every level below it.
 pub fn without_attachments(records: &Records, changes: Changes, scope: &Scope) -> Changes {
-    records.without_all::<SchemaRecord>(records.without_all::<Policies>(changes, scope), scope)
+    let changes = records.without_all::<Policies>(changes, scope);
+    records.without_all::<Grants>(records.without_all::<SchemaRecord>(changes, scope), scope)
 }
 
 /// Deletes `topics` as one with `changes`.

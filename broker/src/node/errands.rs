@@ -1,8 +1,9 @@
-//! Doing for topics what needs a second topic, or a coordinator.
+//! Doing for topics what needs a second topic, a coordinator, or the metadata.
 
 use std::sync::Arc;
 
 use super::dead_letters::{Mover, Replayer};
+use super::topics::Topics;
 use super::transactions::Coordinators;
 use crate::shard::{Errands, Shard, TopicHandle};
 use crate::topic::{Errand, Topic};
@@ -11,6 +12,7 @@ pub struct Helpers {
     pub mover: Mover,
     pub replayer: Arc<Replayer>,
     pub coordinators: Arc<Coordinators>,
+    pub topics: Arc<Topics>,
 }
 
 /// Ends when the shard's store does.
@@ -38,6 +40,11 @@ async fn perform(topic: Arc<TopicHandle>, errand: Errand, helpers: Arc<Helpers>)
         Errand::ReplayDeadLetters { subscription } => {
             let done = helpers.replayer.replay_by_policy(&topic, &subscription).await;
             topic.apply(|topic, cx| topic.finish_replay(cx, &subscription, done)).await;
+        }
+        Errand::DeleteIfInactive => {
+            // What fails is tried again.
+            _ = helpers.topics.delete_if_inactive(&topic).await;
+            topic.apply(Topic::finish_deleting_if_inactive).await;
         }
         Errand::AskAboutTransactions(ids) => {
             helpers.coordinators.abort_unknown(&topic, &ids).await;

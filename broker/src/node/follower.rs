@@ -16,7 +16,7 @@ use crate::cluster::{Update, Updates};
 use crate::model::ids::{ShardId, TopicAddress};
 use crate::model::name::{Namespace, TopicName};
 use crate::model::policy::Policies;
-use crate::model::records::{NamespaceRecord, TenantRecord};
+use crate::model::records::{Grants, NamespaceRecord, TenantRecord};
 use crate::shard::storage::records::{Changes, Records};
 use crate::shard::{Commons, Errands, Loaded, OpenError, Shard, TopicHandle};
 use crate::topic::Topic;
@@ -58,7 +58,7 @@ impl Follower {
         new.apply(changes.clone());
         check_records(&new).map_err(OpenError::Record)?;
 
-        let (restricted, was_outdated) = (self.namespaces_that_lose_rights(&changes), self.metadata.is_outdated());
+        let (restricted, was_outdated) = (self.topics_that_lose_rights(&changes), self.metadata.is_outdated());
         self.metadata.apply(revision, changes.clone());
         let mut to_renew = self.place_and_delete(&changes).await;
         // After the creations, since a shard refuses a topic of a revision that it has logged. Before the policies,
@@ -79,7 +79,7 @@ impl Follower {
             topic.with(|driver| self.policies.renew(&topic.name, driver)).await;
         }
         // Their clients have to connect, and ask, again.
-        for topic in restricted.iter().flat_map(|namespace| self.here(self.directory.topics_in(namespace))) {
+        for topic in self.here(restricted) {
             topic.apply(Topic::unload).await;
         }
         self.applied.note_applied(revision);
@@ -91,6 +91,20 @@ impl Follower {
     }
 
     /// For changes that the cache does not have yet.
+    fn topics_that_lose_rights(&self, changes: &Changes) -> Vec<Arc<PlacedTopic>> {
+        let namespaces = self.namespaces_that_lose_rights(changes);
+        let mut found: Vec<_> = namespaces.iter().flat_map(|namespace| self.directory.topics_in(namespace)).collect();
+        for (key, new) in changes.of::<Grants>() {
+            let old = self.metadata.records().get::<Grants>(&key).unwrap_or_default();
+            if let Some(Scope::Topic(name)) = Scope::from_key(&key)
+                && old.allows_more_than(&new.unwrap_or_default())
+            {
+                found.extend(self.directory.family(&name));
+            }
+        }
+        found
+    }
+
     fn namespaces_that_lose_rights(&self, changes: &Changes) -> Vec<Namespace> {
         let (records, mut found) = (self.metadata.records(), Vec::new());
         for (name, new) in changes.of::<NamespaceRecord>() {

@@ -10,7 +10,7 @@ use super::schema_record::SchemaRecord;
 use crate::model::ids::ShardId;
 use crate::model::name::TopicName;
 use crate::model::policy::Policies;
-use crate::model::records::{NamespaceRecord, PartitionedRecord, TenantRecord, TopicRecord};
+use crate::model::records::{Grants, NamespaceRecord, PartitionedRecord, TenantRecord, TopicRecord};
 use crate::model::refusal::Result;
 use crate::model::settings::Settings;
 use crate::shard::Shard;
@@ -54,6 +54,7 @@ pub async fn found(edit: &mut Edit<'_>, catalogue: &Records, settings: &Settings
         Records::stored::<NamespaceRecord>,
         Records::stored::<PartitionedRecord>,
         Records::stored::<Policies>,
+        Records::stored::<Grants>,
         Records::stored::<SchemaRecord>,
         Records::stored::<DeletionRecord>,
     ];

@@ -109,7 +109,7 @@ impl Namespaces {
 
     /// Replaces a role's grants. If any is taken away, clients have to connect, and ask, again.
     pub async fn grant(&self, name: &Namespace, role: &str, grants: &[Grant]) -> Result<()> {
-        self.update(name, |record| record.set_grants(role, grants)).await
+        self.update(name, |record| record.grants.set(role, grants)).await
     }
 
     pub async fn unload(&self, name: &Namespace) -> Result<()> {

@@ -73,7 +73,7 @@ impl Node {
             directory: directory.clone(),
             router: router.clone(),
             settings: settings.clone(),
-            defaults: defaults.or(&Policies::built_in()),
+            defaults: defaults.or(&Policies::from_restrictions(&settings.restrictions)).or(&Policies::built_in()),
         });
         let follower = Arc::new(Follower {
             metadata: metadata.clone(),
@@ -116,8 +116,13 @@ impl Node {
         let coordinators = Arc::new(Coordinators { router: router.clone() });
         let mover = Mover { transfers, topics: topics.clone(), origins: origins.clone(), schemas: schemas.clone() };
         let node = Node {
-            helpers: Arc::new(Helpers { mover, replayer: replayer.clone(), coordinators: coordinators.clone() }),
-            permissions: Permissions { metadata: metadata.clone() },
+            helpers: Arc::new(Helpers {
+                mover,
+                replayer: replayer.clone(),
+                coordinators: coordinators.clone(),
+                topics: topics.clone(),
+            }),
+            permissions: Permissions { metadata: metadata.clone(), directory: directory.clone() },
             namespaces: Namespaces {
                 metadata: metadata.clone(),
                 directory: directory.clone(),

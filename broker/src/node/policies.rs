@@ -12,6 +12,7 @@ use crate::model::name::TopicName;
 use crate::model::policy::{Policies, TopicPolicy};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::settings::Settings;
+use crate::model::subscription_type::SubscriptionType;
 
 use crate::model::records::{Origin, TopicRecord};
 use crate::shard::Driver;
@@ -52,9 +53,17 @@ impl PolicyLevels {
         self.directory.get(name).is_some_and(|topic| is_exempt(name, &topic.origins))
     }
 
+    fn with_defaults(&self, mut namespace: Policies) -> Policies {
+        namespace.schema_compatibility =
+            namespace.schema_compatibility.or(namespace.older_schema_compatibility.map(Into::into));
+        // A namespace cannot switch off what the broker requires.
+        namespace.encryption_required.take_if(|is_required| !*is_required);
+        namespace.or(&self.defaults)
+    }
+
     pub fn in_force(&self, scope: &Scope) -> Policies {
         match scope {
-            Scope::Namespace(_) => self.set_at(scope).or(&self.defaults),
+            Scope::Namespace(_) => self.with_defaults(self.set_at(scope)),
             Scope::Topic(topic) => self.applied(topic),
             Scope::Subscription(topic, name) => {
                 let on_all_partitions = self.set_at(&Scope::Subscription(topic.parent(), name.clone()));
@@ -86,7 +95,7 @@ impl PolicyLevels {
             Some((changed, policies)) if *changed == scope => policies.clone(),
             _ => self.set_at(&scope),
         };
-        let mut inherited = at(Scope::Namespace(name.namespace.clone())).or(&self.defaults);
+        let mut inherited = self.with_defaults(at(Scope::Namespace(name.namespace.clone())));
         if receives_letters {
             inherited.ttl_seconds = Some(0);
             inherited.size_quota = None;
@@ -96,10 +105,13 @@ impl PolicyLevels {
         let is_for_letters = receives_letters || name.parent().local.ends_with("-DLQ");
         inherited.dead_letter.take_if(|policy| is_for_letters || policy.target(name, "").is_err());
 
-        let mut policy = TopicPolicy { policies: inherited, dead_letters: BTreeMap::new() };
+        let mut policy = TopicPolicy { policies: inherited, ..TopicPolicy::default() };
         let parent = name.partition_index().map(|_| name.parent());
         for level in parent.iter().chain([name]) {
             for (subscription, policies) in self.of_subscriptions(level, proposal) {
+                policy
+                    .dispatch_rates
+                    .extend(policies.subscription_dispatch_rate.map(|own| (subscription.clone(), own)));
                 policy.dead_letters.extend(policies.dead_letter.map(|own| (subscription, own)));
             }
             policy.policies = at(Scope::Topic(level.clone())).or(&policy.policies);
@@ -140,6 +152,12 @@ impl PolicyLevels {
 
     async fn check(&self, scope: &Scope, old: &Policies, new: &Policies) -> Result<()> {
         new.check()?;
+        let is_forbidden = |kind: &&SubscriptionType| !self.settings.restrictions.subscription_types[**kind as usize];
+        if new.subscription_types != old.subscription_types
+            && let Some(kind) = new.subscription_types.iter().flatten().find(is_forbidden)
+        {
+            return Err(Refusal::precondition(format!("this broker does not allow {kind} subscriptions")));
+        }
         // What was set before they were forbidden can still be removed.
         if matches!(scope, Scope::Topic(_)) && !self.settings.restrictions.topic_policies && *new != Policies::default()
         {

@@ -18,6 +18,8 @@ use crate::shard::{Clock, TopicHandle};
 use crate::wire::commands;
 
 const VERSIONS_MAX: usize = 1000;
+/// Keys sort by version while that has six digits.
+const IMPORTED_VERSION_MAX: u64 = 900_000;
 /// Of all versions of one topic. Each new producer has its schema compared with them.
 const TOTAL_BYTES_MAX: usize = 16 << 20;
 /// Stands in for the last version after a deletion: clients cache versions, so none is used twice.
@@ -97,6 +99,29 @@ impl Schemas {
             return Ok(version);
         }
         self.check(topic, &schema, strategy)?;
+        let version = self.next_version(topic, &schema)?;
+        edit.put(key(topic, version), &SchemaRecord { timestamp: self.clock.now().wall.0, ..schema }).await?;
+        Ok(version)
+    }
+
+    /// Stores a version of another broker under its own number, which that broker's messages carry.
+    pub async fn import(&self, topic: &TopicName, version: u64, schema: SchemaRecord) -> Result<()> {
+        let mut edit = self.metadata.edit().await?;
+        self.metadata.namespace(&topic.namespace)?;
+        let is_same = |(_, own): (u64, SchemaRecord)| (&own.kind, &own.data) == (&schema.kind, &schema.data);
+        if self.get(topic, Some(version)).is_ok_and(is_same) {
+            return Ok(());
+        }
+        if !(self.next_version(topic, &schema)?..=IMPORTED_VERSION_MAX).contains(&version) {
+            return Err(Refusal::conflict(format!(
+                "{topic} has other schemas, so this one cannot be its version {version}"
+            )));
+        }
+        edit.put(key(topic, version), &schema).await
+    }
+
+    /// Fails if there is no room for it.
+    fn next_version(&self, topic: &TopicName, schema: &SchemaRecord) -> Result<u64> {
         let records = self.records(topic);
         if records.len() >= VERSIONS_MAX {
             return Err(Refusal::incompatible_schema(format!(
@@ -108,9 +133,7 @@ impl Schemas {
                 "the schema versions of {topic} may take {TOTAL_BYTES_MAX} bytes together"
             )));
         }
-        let version = records.last().map_or(0, |(last, _)| last + 1);
-        edit.put(key(topic, version), &SchemaRecord { timestamp: self.clock.now().wall.0, ..schema }).await?;
-        Ok(version)
+        Ok(records.last().map_or(0, |(last, _)| last + 1))
     }
 
     /// Registers a schema for someone who may only produce.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
+use std::sync::atomic::AtomicU64;
 
 use crate::model::listener::{Addresses, Listener};
 use crate::node::auth::Authenticator;
@@ -18,6 +19,9 @@ pub struct Site {
     pub listeners: BTreeMap<String, Listener>,
     pub is_loopback: bool,
     pub authenticator: Authenticator,
+    /// Of Pulsar clients, since the start.
+    pub connections_opened: AtomicU64,
+    pub connections_closed: AtomicU64,
 }
 
 impl Site {

@@ -15,11 +15,13 @@ use super::router::Router;
 use super::scope::Scope;
 use crate::model::ids::ShardId;
 use crate::model::name::{Namespace, TopicName, check_properties};
-use crate::model::policy::{PARTITIONS_MAX, Restrictions, capped, check_cap};
+use crate::model::policy::{PARTITIONS_MAX, Restrictions, capped, limit};
 use crate::model::records::{PartitionedRecord, Properties};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::settings::Settings;
+use crate::shard::TopicHandle;
 use crate::shard::storage::records::Changes;
+use crate::topic::Topic;
 
 const TOPICS_MAX: usize = 100_000;
 /// With the longest names, this many still fit one request to etcd.
@@ -118,7 +120,7 @@ impl Topics {
         Ok(self.metadata.partitioned(name).map_or(0, |record| record.partitions))
     }
 
-    fn check_free(&self, name: &TopicName, more: u32) -> Result<()> {
+    fn check_free(&self, name: &TopicName) -> Result<()> {
         self.metadata.namespace(&name.namespace)?;
         if self.directory.get(name).is_some() || self.metadata.partitioned(name).is_some() {
             return Err(Refusal::conflict(format!("This topic already exists: {name}")));
@@ -129,13 +131,14 @@ impl Topics {
                 "etcd has been restored, and no topic is created until `ebbline cluster resume`",
             ));
         }
-        self.restrictions().check_domain(name.persistent)?;
-        self.check_room_for(&name.namespace, more)
+        self.restrictions().check_domain(name.persistent)
     }
 
     fn check_room_for(&self, namespace: &Namespace, more: u32) -> Result<()> {
-        let count_after = || self.directory.count_in(namespace) + more as usize;
-        check_cap(self.restrictions().topics_per_namespace, count_after, "topics in a namespace")?;
+        let most = limit(self.policies.in_force(&Scope::Namespace(namespace.clone())).topics_per_namespace);
+        if let Some(most) = most.filter(|&most| self.directory.count_in(namespace) as u64 + u64::from(more) > most) {
+            return Err(Refusal::precondition(format!("{namespace} may have {most} topics")));
+        }
         if self.directory.count() + more as usize > TOPICS_MAX {
             return Err(Refusal::precondition(format!("the broker has reached its limit of {TOPICS_MAX} topics")));
         }
@@ -173,7 +176,8 @@ impl Topics {
     /// Creates one topic, or some partitions of one.
     async fn add(&self, edit: &mut Edit<'_>, names: &[TopicName], properties: Properties, place: Place) -> Result<()> {
         let Some(first) = names.first() else { return Ok(()) };
-        names.iter().try_for_each(|name| self.check_free(name, names.len() as u32))?;
+        names.iter().try_for_each(|name| self.check_free(name))?;
+        self.check_room_for(&first.namespace, names.len() as u32)?;
         check_properties(&properties)?;
         let (mut candidates, is_here) =
             (self.candidates(), |it: &Candidate| self.router.shards.get(it.shard).is_some());
@@ -212,7 +216,8 @@ impl Topics {
         check_partitioned_name(name)?;
         TopicName::new(name.namespace.clone(), name.persistent, &name.partition(PARTITIONS_MAX).local)?;
         let mut edit = self.metadata.edit().await?;
-        self.check_free(name, record.partitions)?;
+        self.check_free(name)?;
+        self.check_room_for(&name.namespace, record.partitions)?;
         check_properties(&record.properties)?;
         edit.put(name, &record).await?;
         self.add_partitions(&mut edit, name, 0..record.partitions).await.map(drop)
@@ -309,6 +314,20 @@ impl Topics {
             check_unused(&self.router, &topics).await?;
         }
         deletion::delete(&self.router, &mut edit, &topics, Changes::default()).await
+    }
+
+    pub(super) async fn delete_if_inactive(&self, topic: &TopicHandle) -> Result<()> {
+        let mut edit = self.metadata.edit().await?;
+        let is_inactive = topic.apply(Topic::confirm_inactive).await;
+        let Some(placed) =
+            self.directory.get(&topic.name).filter(|placed| is_inactive && placed.address.id == topic.id)
+        else {
+            return Ok(());
+        };
+        // A node that has lost the shard must not speak for it.
+        self.router.topic_here(&placed).await?;
+        tracing::info!(topic = ?topic.name.to_string(), "deleting an inactive topic");
+        deletion::delete(&self.router, &mut edit, &[placed], Changes::default()).await
     }
 
     pub async fn delete_partitioned(&self, name: &TopicName, force: bool) -> Result<()> {

@@ -267,7 +267,7 @@ impl Connection {
                 self.watchers.stop(command.watcher_id);
                 session.succeed(command.request_id);
             }
-            commands::AuthResponse::NUMBER => self.renewal.renew(&mut self.session, &frame.command()?)?,
+            commands::AuthResponse::NUMBER => self.renewal.renew(&mut self.session, &frame.command()?).await?,
             commands::Connect::NUMBER => return Err(Malformed("a second CONNECT".into()).into()),
             _ => self.refuse_unsupported(&frame),
         }

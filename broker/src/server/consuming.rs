@@ -94,6 +94,7 @@ impl Consumers {
         check_room(&mut self.by_number, |consumer| consumer.link.is_closed(), "consumers")?;
         subscribing::check_sizes(&command)?;
         let name = session.permitted_topic(&command.topic, &[Action::Consume])?;
+        session.authorize_subscription(&name, &command.subscription)?;
         let placed =
             node.topics.for_client(&name, command.force_topic_creation.unwrap_or(true), Place::ThisNode).await?;
         let topic = node.router.topic_here(&placed).await?;
@@ -103,7 +104,7 @@ impl Consumers {
         let request = subscribing::request_for(&link, &topic, command).await?;
         let attach = |driver: &mut Driver| -> Result<()> {
             // Again within the turn: a revocation closes only those who are attached.
-            session.authorize(&name.namespace, &[Action::Consume])?;
+            session.authorize_subscription(&name, &request.subscription)?;
             driver.subscribe(&link, request)?;
             driver.reply(&link.peer, &commands::Success { request_id });
             Ok(())

@@ -35,10 +35,14 @@ impl Renewal {
         Ok(())
     }
 
-    pub fn renew(&mut self, session: &mut Session, command: &commands::AuthResponse) -> Result<(), Ending> {
+    pub async fn renew(&mut self, session: &mut Session, command: &commands::AuthResponse) -> Result<(), Ending> {
         let wall = session.node.commons.clock.now().wall;
-        let identity =
-            session.site.authenticator.identify(Some(&command.response.data), None, wall.0).map_err(Ending::Refused)?;
+        let identity = session
+            .site
+            .authenticator
+            .identify(Some(&command.response.data), None, wall.0)
+            .await
+            .map_err(Ending::Refused)?;
         if identity.role != session.identity.role {
             return Err(Ending::Refused(Refusal::unauthenticated("a renewed token must be for the same role")));
         }

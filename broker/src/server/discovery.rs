@@ -6,10 +6,8 @@ use crate::model::records::Action;
 use crate::model::refusal::{Refusal, Result};
 use crate::model::transaction::names_coordinators;
 use crate::node::{ANY_ACTION, ListHash, version_bytes};
-use crate::wire::commands;
+use crate::wire::commands::{self, LOOKUP_CONNECT, LOOKUP_FAILED};
 
-const LOOKUP_CONNECT: i32 = 1;
-const LOOKUP_FAILED: i32 = 2;
 /// Any other mode of listing topics asks for all.
 const ONLY_PERSISTENT: i32 = 0;
 const ONLY_NON_PERSISTENT: i32 = 1;

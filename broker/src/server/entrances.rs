@@ -4,56 +4,62 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tokio_rustls::rustls::sign::CertifiedKey;
-
+use super::certificates::{self, ServerTls, SharedAcceptor};
 use super::listen::{self, Limits, Ports};
+use super::reloading::{KeyFiles, Reloader};
 use crate::admin;
-use crate::config::{Config, Port, tls};
+use crate::config::tls_client::OwnCertificate;
+use crate::config::{Config, Port, Security};
 use crate::node::Node;
-use crate::node::auth::{Authenticator, TokenChecker};
+use crate::node::auth::Authenticator;
 use crate::node::site::Site;
 
 pub struct Entrances {
     clients: Ports,
     admins: Ports,
     pub site: Arc<Site>,
-    /// Those of the HTTPS port, if it is on.
-    pub https_credentials: Option<Arc<CertifiedKey>>,
+    /// That of the HTTPS port, if it is on.
+    pub https_certificate: Option<Arc<OwnCertificate>>,
+    pub etcd_certificate: Option<Arc<OwnCertificate>>,
+}
+
+fn authenticator(security: &Security) -> anyhow::Result<Authenticator> {
+    Ok(Authenticator {
+        keys: security.token_keys()?.into(),
+        rules: security.token_rules.clone(),
+        openid: security.oidc.build(&security.token_rules)?,
+        takes_certificates: security.takes_certificates(),
+        anonymous_role: security.anonymous_role.clone(),
+        superusers: security.superuser_roles.clone(),
+        metrics_roles: security.metrics_roles.clone(),
+    })
 }
 
 impl Entrances {
     /// Reads keys and binds ports, so that a mistake in either shows before the data is touched.
-    pub fn bind(config: &Config) -> anyhow::Result<Entrances> {
+    pub fn bind(config: &Config, reloader: &mut Reloader) -> anyhow::Result<Entrances> {
         let security = &config.security;
-        let credentials = match (&security.tls_cert, &security.tls_key, &security.tls_client_ca) {
-            (Some(certificate), Some(key), _) => Some(tls::credentials(certificate, key)?),
-            (None, None, None) => None,
-            _ => anyhow::bail!("TLS needs both a certificate and its key"),
-        };
-        let is_required = security.tls_client_cert_required;
-        let client_ca = security.tls_client_ca.as_deref().map(|path| tls::ClientCa { path, is_required });
-        let tokens = match &security.token_secret_key {
-            Some(key) => Some(TokenChecker::new(&key.readings()?, security.token_rules.clone())),
-            None => None,
-        };
-
+        let (tls, etcd_certificate) =
+            (ServerTls::load(security, reloader)?, certificates::for_etcd(&config.cluster, reloader)?);
+        let key_paths =
+            [&security.token_secret_key, &security.token_public_key].map(|key| key.as_ref()?.path().map(Into::into));
+        let (key_files, authenticator) = (KeyFiles::new("the keys for tokens", key_paths), authenticator(security)?);
         let bind = |port: Port, flag: &str| {
             port.number().map(|number| listen::bind((config.bind, number).into(), flag)).transpose()
         };
-        let bind_secure = |port: Port, flag: &str, handshakes: &tls::Handshakes| {
-            let Some(credentials) = &credentials else { return anyhow::Ok(None) };
-            let acceptor = tls::acceptor(credentials, client_ca, handshakes)?;
-            Ok(bind(port, flag)?.map(|listener| (listener, acceptor)))
+        let bind_secure = |port: Port, flag: &str, acceptor: Option<&SharedAcceptor>| {
+            let Some(acceptor) = acceptor else { return anyhow::Ok(None) };
+            Ok(bind(port, flag)?.map(|listener| (listener, acceptor.clone())))
         };
         let clients = Ports {
             plain: bind(config.port, "--port")?,
-            secure: bind_secure(security.tls_port, "--tls-port", &security.tls_handshakes)?,
+            secure: bind_secure(security.tls_port, "--tls-port", tls.as_ref().map(|tls| &tls.for_clients))?,
         };
         let admins = Ports {
             plain: bind(config.http_port, "--http-port")?,
-            secure: bind_secure(security.https_port, "--https-port", &security.https_handshakes)?,
+            secure: bind_secure(security.https_port, "--https-port", tls.as_ref().map(|tls| &tls.for_https))?,
         };
-        let site = Site {
+        let site = Arc::new(Site {
             host: config.advertised_host(),
             port: clients.plain_address().map(|address| config.advertised_port.unwrap_or(address.port())),
             http_port: admins.plain_address().map(|address| address.port()),
@@ -61,10 +67,13 @@ impl Entrances {
             https_port: admins.secure_address().map(|address| address.port()),
             listeners: config.advertised_listeners.clone(),
             is_loopback: config.bind.is_loopback(),
-            authenticator: Authenticator::new(tokens, security.takes_certificates(), security.superuser_roles.clone()),
-        };
-        let https_credentials = credentials.filter(|_| admins.secure.is_some());
-        Ok(Entrances { clients, admins, site: Arc::new(site), https_credentials })
+            authenticator,
+            ..Site::default()
+        });
+        let (security, in_use) = (security.clone(), site.clone());
+        reloader.add(key_files, move || security.token_keys().map(|keys| *in_use.authenticator.keys.write() = keys));
+        let https_certificate = tls.map(|tls| tls.own).filter(|_| admins.secure.is_some());
+        Ok(Entrances { clients, admins, site, https_certificate, etcd_certificate })
     }
 
     /// Says how it is secured, and returns the line that says that the broker is ready.

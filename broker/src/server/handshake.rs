@@ -44,9 +44,10 @@ pub async fn greet(
     timeout(HANDSHAKE_TIME, node.metadata.until_checked()).await.map_err(|_| Ending::Closed)?;
     let token = connect.auth_data.as_deref().filter(|_| connect.auth_method() == "token");
     let (authenticator, wall) = (&site.authenticator, node.commons.clock.now().wall);
-    let identified = authenticator
-        .check_not_proxied(!connect.original_principal().is_empty())
-        .and_then(|()| authenticator.identify(token, visitor.certified.as_deref(), wall.0));
+    let identified = match authenticator.check_not_proxied(!connect.original_principal().is_empty()) {
+        Ok(()) => Box::pin(authenticator.identify(token, visitor.certified.as_deref(), wall.0)).await,
+        Err(refusal) => Err(refusal),
+    };
     let identity = match identified {
         Ok(identity) => identity,
         Err(refusal) => {

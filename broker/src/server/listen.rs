@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -17,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
+use super::certificates::SharedAcceptor;
 use super::connection::serve_connection;
 use crate::config::tls;
 use crate::model::policy::{Restrictions, capped};
@@ -129,7 +131,7 @@ type Writer = Box<dyn AsyncWrite + Unpin + Send>;
 /// One service's plain port and its port with TLS. Either may be off.
 pub struct Ports {
     pub plain: Option<TcpListener>,
-    pub secure: Option<(TcpListener, TlsAcceptor)>,
+    pub secure: Option<(TcpListener, SharedAcceptor)>,
 }
 
 async fn greet(socket: TcpStream, address: SocketAddr, tls: Option<TlsAcceptor>) -> Option<(Visitor, Reader, Writer)> {
@@ -160,7 +162,8 @@ impl Ports {
 
     async fn accept(&self) -> (std::io::Result<(TcpStream, SocketAddr)>, Option<TlsAcceptor>) {
         let plain = self.plain.as_ref().map(async |listener| (listener.accept().await, None));
-        let secure = self.secure.as_ref().map(async |(listener, tls)| (listener.accept().await, Some(tls.clone())));
+        let secure =
+            self.secure.as_ref().map(async |(listener, tls)| (listener.accept().await, Some(tls.read().clone())));
         tokio::select! {
             Some(accepted) = OptionFuture::from(plain) => accepted,
             Some(accepted) = OptionFuture::from(secure) => accepted,
@@ -208,7 +211,11 @@ impl Ports {
 
     pub async fn serve_clients(self, node: Arc<Node>, site: Arc<Site>, limits: Limits) -> Infallible {
         let encode = |refusal: Refusal| frame::encode(&error(&refusal, commands::NO_REQUEST)).into();
-        let serve = |visitor, reader, writer| serve_connection(node, site, visitor, reader, writer);
+        let serve = |visitor, reader, writer| async move {
+            site.connections_opened.fetch_add(1, Relaxed);
+            serve_connection(node, site.clone(), visitor, reader, writer).await;
+            site.connections_closed.fetch_add(1, Relaxed);
+        };
         self.serve(Slots::new(limits.clients, limits.clients_per_host), encode, serve).await
     }
 

@@ -1,5 +1,6 @@
 //! Listening for clients, and running a broker from start to stop.
 
+mod certificates;
 mod clustered;
 mod connection;
 mod consuming;
@@ -13,6 +14,7 @@ mod input;
 mod listen;
 mod pattern;
 mod producing;
+mod reloading;
 mod session;
 mod shard_directories;
 mod single;
@@ -27,6 +29,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::config::Config;
 pub use connection::serve_connection;
 use entrances::Entrances;
+use reloading::Reloader;
 pub use store_settings::store_options;
 
 /// Serves until a signal asks to stop, or until the log fails.
@@ -41,7 +44,11 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         }
     };
     listen::raise_the_limit_on_open_files();
-    let entrances = Entrances::bind(&config)?;
+    let (hang_up, mut reloader) = (signal(SignalKind::hangup())?, Reloader::default());
+    let entrances = Entrances::bind(&config, &mut reloader)?;
+    let site = entrances.site.clone();
+    tokio::spawn(reloader.run(hang_up));
+    tokio::spawn(async move { site.authenticator.follow_issuers().await });
     if config.cluster.is_on() {
         clustered::run(config, entrances, stop).await?;
     } else {

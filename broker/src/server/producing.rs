@@ -45,10 +45,6 @@ pub struct Producers {
     passed_over: BTreeMap<u64, (Instant, u64)>,
 }
 
-fn encryption_required() -> Refusal {
-    Refusal::precondition("this broker takes only encrypted messages")
-}
-
 fn request_for(
     link: &Link,
     command: &commands::Producer,
@@ -86,9 +82,6 @@ fn check_send(settings: &Settings, entry: Result<Bytes, usize>, metadata: &mut M
     let refuse = |bad| if bad == BadEntry::Checksum { Refusal::checksum(bad) } else { Refusal::invalid(bad) };
     let bytes = message::checked(sent).map_err(refuse)?;
     metadata.read_from(&bytes).map_err(refuse)?;
-    if settings.restrictions.encryption_required && metadata.encryption_keys.is_empty() {
-        return Err(encryption_required());
-    }
     Ok(bytes)
 }
 
@@ -106,12 +99,14 @@ impl Producers {
         check_properties(command.metadata.iter().map(|pair| (&pair.key, &pair.value)))?;
         let (node, name) = (&session.node, session.permitted_topic(&command.topic, &[Action::Produce])?);
         let initial_subscription = command.initial_subscription();
-        if !initial_subscription.is_empty() {
-            session.authorize(&name.namespace, &[Action::Consume])?;
-        }
-        if node.settings().restrictions.encryption_required && !command.encrypted() {
-            return Err(encryption_required());
-        }
+        let authorize = || match initial_subscription {
+            "" => session.authorize_topic(&name, &[Action::Produce]),
+            _ => session
+                .authorize_topic(&name, &[Action::Produce])
+                .and(session.authorize_subscription(&name, initial_subscription)),
+        };
+        authorize()?;
+        node.policies.applied(&name).check_encryption(command.encrypted())?;
         let placed = node.topics.for_client(&name, true, Place::ThisNode).await?;
         let topic = node.router.topic_here(&placed).await?;
         let schema_version = node.schemas.admit_producer(&name, command.schema.as_ref()).await?;
@@ -125,7 +120,7 @@ impl Producers {
         let is_replicator = request.name.starts_with(REPLICATOR_PREFIX);
         let attach = |driver: &mut Driver| {
             // Again within the turn: a revocation closes only those who are attached.
-            session.authorize(&name.namespace, &[Action::Produce])?;
+            authorize()?;
             if !initial_subscription.is_empty() && driver.inspect().subscription_record(initial_subscription).is_err() {
                 driver.apply(|topic, cx| {
                     topic.create_subscription(cx, initial_subscription, Position::MIN, Properties::new(), None)

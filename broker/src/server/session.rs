@@ -32,13 +32,22 @@ impl Session {
         self.node.permissions.authorize(&self.identity, namespace, actions)
     }
 
+    pub fn authorize_topic(&self, topic: &TopicName, actions: &[Action]) -> Result<()> {
+        self.node.permissions.authorize_topic(&self.identity, topic, actions)
+    }
+
+    pub fn authorize_subscription(&self, topic: &TopicName, subscription: &str) -> Result<()> {
+        self.authorize_topic(topic, &[Action::Consume])?;
+        self.node.permissions.authorize_subscription(&self.identity, &topic.namespace, Some(subscription))
+    }
+
     /// The topic, if this client may do one of `actions` with it.
     pub fn permitted_topic(&self, text: &str, actions: &[Action]) -> Result<TopicName> {
         let name: TopicName = text.parse()?;
         if names_coordinators(&name) {
             return Err(Refusal::invalid(format!("{name} stands for the transaction coordinators, and is no topic")));
         }
-        self.authorize(&name.namespace, actions)?;
+        self.authorize_topic(&name, actions)?;
         Ok(name)
     }
 

@@ -59,6 +59,7 @@ pub async fn request_for(link: &Link, topic: &TopicHandle, command: commands::Su
     let consumer = ConsumerRequest {
         link: link.id,
         client: link.peer.client.clone(),
+        number: link.number,
         name: command.consumer_name().into(),
         priority: command.priority(),
         metadata: commands::to_map(command.metadata.clone()),

@@ -44,6 +44,7 @@ fn description(metadata: &Metadata, own_ttl_ms: Option<u64>) -> Description {
         chunk: chunk(metadata),
         replays: replays(metadata),
         is_marker: metadata.marker_type.is_some(),
+        is_encrypted: !metadata.encryption_keys.is_empty(),
         transaction: None,
     }
 }
@@ -60,6 +61,13 @@ pub fn transferred_entry(bytes: Bytes) -> Result<NewEntry> {
     Ok(NewEntry { bytes, description: description(&metadata, own_ttl_ms(&metadata).unwrap_or_default()) })
 }
 
+/// One that another broker had stored, with the sequence ids of its producer.
+pub fn imported_entry(bytes: Bytes) -> Result<(NewEntry, Sequence)> {
+    let Entry { metadata, .. } = Entry::parse(bytes.clone()).map_err(Refusal::invalid)?;
+    let description = description(&metadata, own_ttl_ms(&metadata).unwrap_or_default());
+    Ok((NewEntry { bytes, description }, original_sequence(&metadata)))
+}
+
 /// A send, with its checked entry or the reason why that cannot be taken.
 pub fn send(
     command: &commands::Send,
@@ -72,12 +80,10 @@ pub fn send(
         Ok(checked) => checked,
         Err(refusal) => return Publish { id, sequence: Sequence::default(), entry: Err(refusal) },
     };
-    let highest = metadata.highest_sequence_id() as i64;
     let sequence = if is_from_replicator || metadata.replicated_from.is_some() {
-        let lowest = metadata.sequence_id as i64;
-        Sequence { origin: Some(original_producer(metadata).into()), lowest, highest: highest.max(lowest) }
+        original_sequence(metadata)
     } else {
-        let lowest = command.sequence_id as i64;
+        let (lowest, highest) = (command.sequence_id as i64, metadata.highest_sequence_id() as i64);
         Sequence { origin: None, lowest, highest: highest.max(lowest).max(command.highest_sequence_id() as i64) }
     };
     let transaction = TransactionId::from_wire(command.transaction_high, command.transaction_low);
@@ -86,7 +92,8 @@ pub fn send(
     Publish { id, sequence, entry }
 }
 
-fn original_producer(metadata: &Metadata) -> String {
-    let name = text(&metadata.producer_name);
-    if name.len() > NAME_BYTES_MAX { format!("{:x}", tags::hash(name.as_bytes())) } else { name }
+fn original_sequence(metadata: &Metadata) -> Sequence {
+    let (name, lowest) = (text(&metadata.producer_name), metadata.sequence_id as i64);
+    let name = if name.len() > NAME_BYTES_MAX { format!("{:x}", tags::hash(name.as_bytes())) } else { name };
+    Sequence { origin: Some(name.into()), lowest, highest: lowest.max(metadata.highest_sequence_id() as i64) }
 }

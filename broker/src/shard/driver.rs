@@ -13,20 +13,22 @@ use super::links::{Links, encode_reply};
 use super::peer::{Link, Peer, Unflushed};
 use super::pipeline::{Journals, Pipeline};
 use super::services::Services;
+use super::storage::imports::{ImportMark, Imports};
 use super::storage::marks::TransferMarks;
 use super::storage::records::{Changes, subscription_key};
 use super::storage::writer::Writer;
+use super::traffic::Traffic;
 use super::wakeup::{Completion, Wakeup};
 use crate::model::ids::{LinkId, ShardId, SubscriptionId, TopicId};
-use crate::model::message::Publish;
+use crate::model::message::{NewEntry, Publish, Sequence};
 use crate::model::name::TopicName;
 use crate::model::policy::TopicPolicy;
 use crate::model::records::{SubscriptionRecord, TopicRecord};
 use crate::model::refusal::Result;
 use crate::model::time::Now;
 use crate::topic::{
-    Context, Effect, Host, Inspection, JournalId, JournalWrite, ProducerRequest, Recovered, Reply, SubscribeRequest,
-    Topic,
+    Context, Effect, Host, Inspection, JournalId, JournalWrite, Label, ProducerRequest, Recovered, Reply,
+    SubscribeRequest, Topic,
 };
 use crate::wire::frame::{self, Command};
 
@@ -99,6 +101,9 @@ pub struct Driver {
     surroundings: Surroundings,
     pipeline: Pipeline,
     marks: TransferMarks,
+    imports: Imports,
+    /// `None` until it has written or delivered something.
+    traffic: Option<Box<Traffic>>,
     background: Background,
     alarm: Alarm,
     grace: Share,
@@ -109,6 +114,7 @@ impl Driver {
     pub(super) fn new(services: &Arc<Services>, stored: Stored, policy: TopicPolicy, wakeup: Arc<Wakeup>) -> Driver {
         let Stored { name, record, mut recovered, journals } = stored;
         let marks = TransferMarks::recover(recovered.journals.remove(&JournalId::TransferMarks));
+        let imports = Imports::recover(recovered.journals.remove(&JournalId::Imports));
         let (id, end) = (record.id, recovered.entries.last().map_or(Position::MIN, Position::next));
         let surroundings = Surroundings {
             services: services.clone(),
@@ -128,6 +134,8 @@ impl Driver {
             id,
             topic,
             marks,
+            imports,
+            traffic: None,
             surroundings,
         };
         driver.perform_effects();
@@ -189,6 +197,10 @@ impl Driver {
 
     pub fn open_ledger(&self) -> Option<u64> {
         self.pipeline.open_ledger()
+    }
+
+    pub fn traffic(&self) -> Option<&Traffic> {
+        self.traffic.as_deref()
     }
 
     pub fn check_invariants(&mut self) {
@@ -259,6 +271,7 @@ impl Driver {
                 if let Some(ms) = delivery.lateness_ms {
                     services.lateness.record(ms * 1000);
                 }
+                self.traffic.get_or_insert_default().delivered.add(*now, 1, 0);
                 links.deliver(delivery, &mut self.unflushed);
             }
             Effect::Detach { link, first_dropped } => links.detach(link, first_dropped),
@@ -303,13 +316,45 @@ impl Driver {
             .write_journal(JournalId::TransferMarks, JournalWrite::AtomicSnapshot(self.marks.set(source, mark)));
     }
 
+    pub(super) fn imports(&self) -> &Imports {
+        &self.imports
+    }
+
+    /// Each batch has the record of the entries in it.
+    pub(super) fn import(&mut self, entries: impl Iterator<Item = (ImportMark, NewEntry, Sequence)>, label: Label) {
+        self.submit();
+        for (mark, entry, sequence) in entries {
+            if self.pipeline.lacks_room(entry.bytes.len() + self.topic.unsaved_bytes() + self.imports.unsaved_bytes()) {
+                self.submit_imports();
+            }
+            self.run(|topic, cx| topic.import(cx, entry, &sequence, label));
+            self.imports.add(mark, self.pipeline.end().previous().expect("an entry has just been appended"));
+        }
+        self.submit_imports();
+    }
+
+    fn submit_imports(&mut self) {
+        if let Some(delta) = self.imports.take_delta() {
+            self.pipeline.write_journal(JournalId::Imports, delta);
+        }
+        self.submit();
+    }
+
+    fn tidy_imports(&mut self) {
+        let oldest = self.inspect().stored().first().unwrap_or(self.inspect().end());
+        if let Some(snapshot) = self.imports.tidy(oldest) {
+            self.pipeline.write_journal(JournalId::Imports, snapshot);
+            self.submit();
+        }
+    }
+
     pub(super) fn give_up(&mut self) {
         self.pipeline.give_up();
     }
 
     /// Returns whether any message has become durable.
     fn confirm(&mut self) -> bool {
-        let arrived = self.pipeline.confirm(&mut self.unflushed);
+        let arrived = self.pipeline.confirm(self.surroundings.now, &mut self.traffic, &mut self.unflushed);
         arrived.map(|arrived| self.apply(|topic, cx| topic.add_arrived(cx, arrived))).is_some()
     }
 
@@ -345,6 +390,9 @@ impl Driver {
         // First, so that the disk works while the subscriptions run.
         self.submit();
         let is_done = self.work(work);
+        if self.imports.has_runs() && !self.topic.has_ended() {
+            self.tidy_imports();
+        }
         unflushed.take_from(&mut self.unflushed);
         self.grace.set(self.topic.grace_bytes());
         self.surroundings.held_sends.set(self.topic.held_send_bytes());

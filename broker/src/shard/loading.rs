@@ -97,6 +97,7 @@ impl Unloaded {
             JournalId::Compaction,
             JournalId::TransferMarks,
             JournalId::Transactions,
+            JournalId::Imports,
         ];
         let mut journals = Journals::new();
         for id in subscriptions.iter().map(|(_, record)| JournalId::Cursor(record.id)).chain(own) {

@@ -39,7 +39,7 @@ async fn next_slice(topic: &TopicHandle, entries: &mut PositionSet) -> Option<Po
 }
 
 /// Sums what `event` counts on each slice.
-async fn in_slices(
+pub(super) async fn in_slices(
     topic: &TopicHandle,
     mut entries: PositionSet,
     event: impl Fn(&mut Topic, &Context, &PositionSet) -> Result<u64>,

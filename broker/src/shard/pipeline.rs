@@ -19,9 +19,10 @@ use super::storage::LedgerKind;
 use super::storage::journal::{Journal, RecordKind};
 use super::storage::records::Changes;
 use super::storage::writer::Writer;
+use super::traffic::Traffic;
 use crate::model::ids::TopicId;
 use crate::model::message::SendId;
-use crate::model::time::Steady;
+use crate::model::time::{Now, Steady};
 use crate::topic::{Arrived, JournalId, JournalWrite};
 
 enum AfterDurable {
@@ -217,11 +218,23 @@ impl Pipeline {
     }
 
     /// Sends what has waited long enough, and returns the messages that have become durable.
-    pub fn confirm(&mut self, unflushed: &mut Unflushed) -> Option<Arrived> {
+    pub fn confirm(
+        &mut self,
+        now: Now,
+        traffic: &mut Option<Box<Traffic>>,
+        unflushed: &mut Unflushed,
+    ) -> Option<Arrived> {
         let mut arrived = None::<Arrived>;
         while let Some(done) = self.submitted.pop_front_if(|first| self.services.store.is_durable(first.ticket)) {
-            if matches!(done.waiting.first(), Some(AfterDurable::Stored { .. })) {
-                self.services.commit_latency.record(done.since.elapsed().as_micros() as u64);
+            let stored_bytes = |waiting: &AfterDurable| match waiting {
+                AfterDurable::Stored { bytes, .. } => Some(*bytes),
+                AfterDurable::Reply(..) | AfterDurable::End(_) => None,
+            };
+            let mut sizes = done.waiting.iter().filter_map(stored_bytes).peekable();
+            if sizes.peek().is_some() {
+                let latency_us = done.since.elapsed().as_micros() as u64;
+                self.services.commit_latency.record(latency_us);
+                traffic.get_or_insert_default().note_written(now, latency_us, sizes);
             }
             for waiting in done.waiting {
                 match waiting {

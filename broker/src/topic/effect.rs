@@ -72,6 +72,7 @@ pub enum Errand {
     MoveOutgoing { subscription: String },
     ReplayDeadLetters { subscription: String },
     AskAboutTransactions(Vec<TransactionId>),
+    DeleteIfInactive,
 }
 
 /// The state of a topic that is stored beside its messages.
@@ -85,6 +86,8 @@ pub enum JournalId {
     /// How far it has come with what other shards send. Its driver keeps this one.
     TransferMarks,
     Transactions,
+    /// Which of its entries have come from another broker. Its driver keeps this one too.
+    Imports,
 }
 
 /// An atomic write becomes durable as one with the appends before it. Any other may begin a new batch.

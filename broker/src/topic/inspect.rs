@@ -180,6 +180,17 @@ impl<'a> Inspection<'a> {
         Ok(self.subscription(subscription)?.backlog().entries(&self.view))
     }
 
+    /// What a subscription has yet to acknowledge from `start` on, with the first and the last of those entries.
+    pub fn backlog_from(&self, subscription: &str, start: Position) -> Result<(Size, Option<(Position, Position)>)> {
+        let backlog = self.subscription(subscription)?.backlog();
+        let entries = backlog.entries(&self.view).between(start, Position::MAX);
+        Ok((self.view.open_size(backlog.cursor(), &entries), entries.first().zip(entries.last())))
+    }
+
+    pub fn bytes_from(&self, start: Position) -> u64 {
+        self.view.index.size_of(&self.stored().between(start, Position::MAX)).bytes
+    }
+
     /// Those of `entries` that have reached the age `ms`.
     pub fn older_than(&self, entries: &PositionSet, ms: u64) -> PositionSet {
         self.view.older_than(entries, ms).old
@@ -423,6 +434,7 @@ impl<'a> Inspection<'a> {
             dead_letters_held: summary.dead_letters_held,
             total_msg_deduplicated: totals.duplicates,
             total_sends_refused: totals.refused,
+            publish_rate_limited_times: self.intake.throttle().times_limited(),
             ongoing_txn_count: view.transactions.open_count(),
             committed_txn_count: view.transactions.totals().0,
             aborted_txn_count: view.transactions.totals().1,

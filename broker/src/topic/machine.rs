@@ -7,7 +7,7 @@ use bytes::Bytes;
 use cursor::{AckSet, Position, PositionSet};
 
 use super::context::Context;
-use super::effect::{Effect, Effects, JournalId, ReadPurpose};
+use super::effect::{Effect, Effects, Errand, JournalId, ReadPurpose};
 use super::entries::{Arrived, Entries, SLICE_ENTRIES};
 use super::holder::{HoldChanges, Holder};
 use super::inspect::{AllBacklogs, Inspection};
@@ -16,6 +16,7 @@ use super::policy::compaction::{Compaction, Superseded};
 use super::policy::dead_letter::{HeldLetters, Outgoing};
 use super::policy::deduplication::Deduplication;
 use super::policy::delay::{Schedule, check_delay};
+use super::policy::inactivity::Inactivity;
 use super::policy::quota;
 use super::policy::retention::Retention;
 use super::policy::ttl::Ttl;
@@ -27,9 +28,9 @@ use super::sweep::{Phase, Sweep};
 use super::transactions::{Transactions, Withheld};
 use super::view::{Content, View};
 use crate::model::ids::{LinkId, MessageRef, SubscriptionId};
-use crate::model::message::{NewEntry, Publish};
+use crate::model::message::{NewEntry, Publish, Sequence};
 use crate::model::name::{TopicName, check_properties};
-use crate::model::policy::TopicPolicy;
+use crate::model::policy::{DeleteMode, InactiveTopics, TopicPolicy};
 use crate::model::records::{Origin, Properties, SubscriptionRecord, TopicRecord};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::settings::Settings;
@@ -64,6 +65,7 @@ pub struct Topic {
     letters: HeldLetters,
     ttl: Ttl,
     retention: Retention,
+    inactivity: Inactivity,
     sweep: Sweep,
     cancelled: u64,
     last_seen: Now,
@@ -99,6 +101,7 @@ impl Topic {
         let (letters, fragments) =
             HeldLetters::recover(&view, &record.origins, journals.remove(&JournalId::DeadLetters));
         let mut subscriptions = Subscriptions::default();
+        subscriptions.apply_policy(&view);
         for (name, record) in records {
             let journaled = journals.remove(&JournalId::Cursor(record.id));
             subscriptions.load(&view, name, record, true, journaled);
@@ -116,6 +119,7 @@ impl Topic {
             letters,
             ttl,
             retention,
+            inactivity: Inactivity::default(),
             sweep,
             cancelled,
             last_seen,
@@ -157,17 +161,27 @@ impl Topic {
         }
         let has_news = self.reveal(cx) | self.note_changes(cx);
         let (view, effects) = (&self.content.view(cx), &mut self.effects);
-        if self.intake.resume(view, &AllBacklogs(&self.subscriptions, &self.letters), effects) {
+        let mut unstored = Vec::new();
+        if self.intake.resume(view, &AllBacklogs(&self.subscriptions, &self.letters), &mut unstored, effects) {
+            for Unstored(row, payload) in unstored {
+                self.subscriptions.change_all(|subscription| subscription.offer(view, &row, &payload, effects));
+            }
             self.save_record_if_changed();
             return true;
         }
         let is_complete = self.record.terminated && view.withheld.entries().is_empty();
         // What has expired must go before a quota counts it.
-        let has_run = self.subscriptions.run_next(view, !self.sweep.is_about_to_remove(cx.now), is_complete, effects);
+        let may_evict = !self.sweep.is_about_to_remove(cx.now);
+        let has_run =
+            self.subscriptions.run_next(view, &self.intake.totals().published, may_evict, is_complete, effects);
         self.letters.save(effects);
         self.content.transactions.save(effects);
         self.content.transactions.ask_if_due(cx.now.steady, effects);
         self.save_record_if_changed();
+        self.note_inactivity(cx);
+        if self.inactivity.start_if_due(cx.now.steady) {
+            self.effects.push(Effect::Errand(Errand::DeleteIfInactive));
+        }
         has_news || has_run
     }
 
@@ -240,7 +254,8 @@ impl Topic {
         if self.life == Life::Open {
             deadline = self.sweep.next_step(now);
             deadline.at_wall(self.content.schedule.next_due());
-            deadline.at_wall(self.subscriptions.next_alarm());
+            self.subscriptions.add_deadline(now, &mut deadline);
+            deadline.at_steady(now, self.inactivity.next_request());
             self.intake.add_deadline(now, &mut deadline);
             deadline.at_steady(now, self.content.transactions.next_question());
         }
@@ -369,14 +384,14 @@ impl Topic {
 
     pub fn check_open(&self) -> Result<()> {
         let what = match self.life {
-            Life::Open => return Ok(()),
+            Life::Open if !self.inactivity.is_being_deleted() => return Ok(()),
             Life::Stopped => "been closed",
-            Life::Deleted => "been deleted",
+            Life::Open | Life::Deleted => "been deleted",
         };
         Err(Refusal::try_again(format!("{} has just {what}", self.content.name)))
     }
 
-    fn check_takes_messages(&self) -> Result<()> {
+    pub fn check_takes_messages(&self) -> Result<()> {
         self.check_open()?;
         if self.record.terminated { Err(self.terminated()) } else { Ok(()) }
     }
@@ -419,8 +434,7 @@ impl Topic {
         if old.policies.retention != view.policies().retention {
             self.retention.start_over(view);
         }
-        self.subscriptions.change_all(|subscription| subscription.apply_policy(view));
-        self.subscriptions.run_all_soon();
+        self.subscriptions.apply_policy(view);
         self.intake.apply_policy(view, &mut self.effects);
         self.sweep.start_over();
     }
@@ -456,6 +470,36 @@ impl Topic {
             self.content.transactions.save(&mut self.effects);
             self.life = Life::Stopped;
         }
+    }
+
+    /// Whether deleting it would cost no client its connection, and no message that anything holds.
+    fn is_unused(&self, mode: DeleteMode) -> bool {
+        let Content { entries, transactions, withheld, .. } = &self.content;
+        let has_users = match mode {
+            DeleteMode::NoSubscriptions => self.subscriptions.len() > 0,
+            DeleteMode::SubscriptionsCaughtUp => self.subscriptions.consumer_count() > 0,
+        };
+        let has_transactions = transactions.open_count() > 0 || !withheld.entries().is_empty();
+        // Dead letters may be on their way to it from another shard.
+        let expects_letters = !self.record.origins.is_empty();
+        !(has_users || has_transactions || expects_letters)
+            && self.intake.is_idle()
+            && entries.size().bytes <= self.retention.grace_bytes()
+    }
+
+    fn note_inactivity(&mut self, cx: &Context) {
+        let deletion = self.content.policy.policies.inactive_topics.as_ref().and_then(InactiveTopics::deletion);
+        self.inactivity.note(cx.now.steady, deletion.filter(|&(mode, _)| self.is_unused(mode)).map(|(_, ms)| ms));
+    }
+
+    /// Returns whether it is still to be deleted. If so it takes no more clients.
+    pub fn confirm_inactive(&mut self, cx: &Context) -> bool {
+        self.note_inactivity(cx);
+        self.life == Life::Open && self.inactivity.confirm(cx.now.steady)
+    }
+
+    pub fn finish_deleting_if_inactive(&mut self, cx: &Context) {
+        self.inactivity.finish(cx.now.steady);
     }
 
     /// After a crash between the two effects, the next start finds entries of no topic and releases them.
@@ -904,6 +948,11 @@ impl Topic {
 
     pub fn append(&mut self, cx: &Context, entry: NewEntry, label: Label) {
         self.intake.append(&self.content.view(cx), entry, label, None, &mut self.effects);
+        self.save_record_if_changed();
+    }
+
+    pub fn import(&mut self, cx: &Context, entry: NewEntry, sequence: &Sequence, label: Label) {
+        self.intake.import(&self.content.view(cx), entry, sequence, label, &mut self.effects);
         self.save_record_if_changed();
     }
 

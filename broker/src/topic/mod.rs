@@ -26,6 +26,7 @@ pub use entries::{Arrived, SLICE_ENTRIES};
 pub use inspect::{Detail, Inspection};
 pub use journal::{JournalCost, Journaled};
 pub use machine::{Recovered, Topic};
+pub use meter::Meter;
 pub use policy::compaction::{CompactionInput, CompactionStatus, Superseded};
 pub use policy::dead_letter::{HeldLetter, LetterQuery, Outgoing, ReplayOrder};
 pub use policy::delay::{Affected, DueKey, Selector};

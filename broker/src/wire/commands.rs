@@ -30,6 +30,7 @@ super::messages! {
     Connect = 2 {
         1 client_version: String [string, required], 3 auth_data: Option<Vec<u8>> [bytes = "vec", optional],
         4 protocol_version: Option<i32> [int32, optional], 5 auth_method: Option<String> [string, optional],
+        6 proxy_to: Option<String> [string, optional],
         7 original_principal: Option<String> [string, optional], 10 features: Option<Features> [message, optional],
     }
     Connected = 3 {
@@ -104,7 +105,8 @@ super::messages! {
         4 error: Option<i32> [int32, optional], 5 message: Option<String> [string, optional],
     }
     Lookup = 23 {
-        1 topic: String [string, required], 2 request_id: u64 [uint64, required], 7 listener: Option<String> [string, optional],
+        1 topic: String [string, required], 2 request_id: u64 [uint64, required], 3 authoritative: Option<bool> [bool, optional],
+        7 listener: Option<String> [string, optional],
     }
     LookupResponse = 24 {
         1 url: Option<String> [string, optional], 2 tls_url: Option<String> [string, optional], 3 response: i32 [int32, required],
@@ -203,6 +205,10 @@ super::messages! {
 
 /// The request id of a close that the broker starts.
 pub const NO_REQUEST: u64 = u64::MAX;
+/// The answers to a lookup.
+pub const LOOKUP_REDIRECT: i32 = 0;
+pub const LOOKUP_CONNECT: i32 = 1;
+pub const LOOKUP_FAILED: i32 = 2;
 pub const EARLIEST: i32 = 1;
 /// The actions that end a transaction.
 pub const COMMIT: i32 = 0;

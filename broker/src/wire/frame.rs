@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::encoding::{self, DecodeContext, WireType};
 
 /// A frame may exceed the largest message by this much, for its command and metadata.
-const SLACK_BYTES: usize = 10 << 10;
+pub const SLACK_BYTES: usize = 10 << 10;
 /// An oversized message is read and thrown away, so that it can be refused. Not one this large.
 const DISCARD_BYTES_MAX: usize = 1 << 30;
 

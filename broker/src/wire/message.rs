@@ -126,6 +126,11 @@ pub fn checked(sent: Bytes) -> Result<Bytes, BadEntry> {
     if rest.try_get_u32().ok() == Some(crc_fast::crc32_iscsi(rest)) { Ok(sent) } else { Err(BadEntry::Checksum) }
 }
 
+/// That of an entry which has passed [`checked`].
+pub fn checksum_of(entry: &[u8]) -> u32 {
+    entry.get(MAGIC.len()..).and_then(|mut rest| rest.try_get_u32().ok()).unwrap_or(0)
+}
+
 impl Entry {
     /// Reads bytes that have passed [`checked`].
     pub fn parse(mut bytes: Bytes) -> Result<Entry, BadEntry> {

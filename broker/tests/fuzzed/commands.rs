@@ -275,7 +275,7 @@ impl Client {
             3 => self.request(id, commands::Partitions { topic, request_id, may_create: None }).await,
             4 => self.request(id, commands::GetOrCreateSchema { topic, request_id, schema: choices.schema() }).await,
             5 => self.request(id, commands::GetSchema { topic, request_id, version: None }).await,
-            _ => self.request(id, commands::Lookup { topic, request_id, listener: None }).await,
+            _ => self.request(id, commands::Lookup { topic, request_id, ..Default::default() }).await,
         }
     }
 

@@ -1,15 +1,16 @@
-//! The metrics of the process, of its shards, and of its place in a cluster.
+//! The metrics of the broker's buffers, of its shards, and of its place in a cluster.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ledger::{BucketStats, Store};
 
-use super::text::{histogram, label, metric};
+use super::text::{histogram, metric};
 use crate::cluster::Cluster;
 use crate::node::{Node, control};
 use crate::shard::Shard;
 use crate::shard::coordinator::Figures;
+use crate::shard::storage::records::BackupRecord;
 
 /// A metric, its help, and its figure.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
@@ -45,18 +46,23 @@ const OF_COORDINATORS: [Metric<Figures>; 5] = [
     ("pulsar_txn_timeout_total", "Transactions that timed out.", |figures| figures.timed_out),
 ];
 
-pub fn metrics(node: &Node, topics: usize) -> String {
-    let (labels, commons) = (format!("cluster=\"{}\"", label(&node.settings().cluster_name)), &node.commons);
+pub fn metrics(node: &Node, labels: &str) -> String {
+    let commons = &node.commons;
+    let backed_up = node.only_shard().map(|shard| shard.services().catalogue.records().get::<BackupRecord>(""));
     [
-        metric("pulsar_topics_count", "Topics.", [(labels.clone(), topics as u64)]),
+        metric(
+            "ebbline_last_backup_timestamp_seconds",
+            "When the latest backup that was sent whole began, or 0.",
+            backed_up.map(|record| (labels.into(), record.map_or(0, |record| record.began.0 / 1000))),
+        ),
         metric(
             "ebbline_message_buffer_bytes",
             "Memory in message buffers, without the store's caches.",
-            [(labels.clone(), commons.memory.used_bytes())],
+            [(labels.into(), commons.memory.used_bytes())],
         ),
-        of_shards(node, &labels),
-        of_coordinators(node, &labels),
-        node.cluster.as_ref().map(|cluster| of_membership(node, cluster, &labels)).unwrap_or_default(),
+        of_shards(node, labels),
+        of_coordinators(node, labels),
+        node.cluster.as_ref().map(|cluster| of_membership(node, cluster, labels)).unwrap_or_default(),
         histogram(
             "ebbline_commit_latency_seconds",
             "From submitting messages to their being durable.",

@@ -1,6 +1,8 @@
 //! `/metrics`, for this process alone.
 
 mod broker;
+mod process;
+mod storage;
 mod text;
 mod topics;
 
@@ -21,7 +23,8 @@ pub fn routes() -> Routes {
 
 async fn scrape(call: Call) -> Reply {
     let figures = topics::Figures::of(&call.node).await;
-    let head = broker::metrics(&call.node, figures.topic_count());
+    let labels = format!("cluster=\"{}\"", text::label(call.cluster_name()));
+    let head = broker::metrics(&call.node, &labels) + &process::metrics(&call.site, &labels) + &figures.totals(&labels);
     let pieces = stream::iter([head].into_iter().chain(figures.into_pieces())).then(async |piece| {
         // A client that reads as fast as this writes must not keep the thread to itself.
         tokio::task::yield_now().await;

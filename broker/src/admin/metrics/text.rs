@@ -1,6 +1,6 @@
 //! Prometheus's text format.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 use crate::shard::Histogram;
 
@@ -14,7 +14,7 @@ pub fn label(value: impl ToString) -> String {
 }
 
 /// Each row is its labels and its figure. A metric without a row is left out.
-pub fn metric(name: &str, help: &str, rows: impl IntoIterator<Item = (String, u64)>) -> String {
+pub fn metric<F: Display>(name: &str, help: &str, rows: impl IntoIterator<Item = (String, F)>) -> String {
     let lines: String = rows.into_iter().map(|(labels, figure)| format!("{name}{{{labels}}} {figure}\n")).collect();
     if lines.is_empty() { lines } else { heading(name, help) + &lines }
 }

@@ -3,9 +3,11 @@
 
 use std::fmt::Write;
 
-use super::text::{heading, label};
+use super::storage::{self, OF_STORAGE};
+use super::text::{heading, label, metric};
 use crate::model::stats::{SubscriptionStats, TopicStats};
 use crate::node::Node;
+use crate::shard::Driver;
 use crate::topic::Detail;
 
 /// The text is made as the client takes it, in pieces of about this size. It is ten times its figures.
@@ -14,7 +16,17 @@ const PIECE_BYTES: usize = 64 << 10;
 /// A metric, its help, and its figure. `_total` makes it a counter.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const OF_TOPICS: [Metric<TopicStats>; 20] = [
+const OF_TOPICS: [Metric<TopicStats>; 24] = [
+    ("pulsar_msg_backlog", "Unacknowledged messages, of all subscriptions together.", |stats| {
+        stats.subscriptions.values().map(|each| each.msg_backlog).sum::<u64>() as f64
+    }),
+    ("pulsar_consumers_count", "Connected consumers.", |stats| {
+        stats.subscriptions.values().map(|each| each.consumer_count).sum::<usize>() as f64
+    }),
+    ("pulsar_storage_logical_size", "Bytes that the topic holds.", |stats| stats.storage_size as f64),
+    ("pulsar_publish_rate_limit_times", "How often the publish rate has held sends back.", |stats| {
+        stats.publish_rate_limited_times as f64
+    }),
     ("pulsar_in_messages_total", "Messages published.", |stats| stats.msg_in_counter as f64),
     ("pulsar_in_bytes_total", "Bytes published.", |stats| stats.bytes_in_counter as f64),
     ("pulsar_rate_in", "Messages published a second.", |stats| stats.msg_rate_in),
@@ -45,7 +57,12 @@ const OF_TOPICS: [Metric<TopicStats>; 20] = [
     ("ebbline_withheld_messages", "Messages that wait for a transaction to end.", |stats| stats.msg_withheld as f64),
 ];
 
-const OF_SUBSCRIPTIONS: [Metric<SubscriptionStats>; 18] = [
+const OF_SUBSCRIPTIONS: [Metric<SubscriptionStats>; 21] = [
+    ("pulsar_subscription_blocked_on_unacked_messages", "1 at the limit on unacknowledged messages.", |stats| {
+        stats.blocked_subscription_on_unacked_msgs.into()
+    }),
+    ("pulsar_subscription_msg_rate_expired", "Messages that expire a second.", |stats| stats.msg_rate_expired),
+    ("pulsar_subscription_total_msg_expired", "Messages that expired.", |stats| stats.total_msg_expired as f64),
     ("pulsar_out_messages_total", "Messages delivered.", |stats| stats.msg_out_counter as f64),
     ("pulsar_out_bytes_total", "Bytes delivered.", |stats| stats.bytes_out_counter as f64),
     ("pulsar_subscription_back_log", "Unacknowledged messages.", |stats| stats.msg_backlog as f64),
@@ -80,9 +97,38 @@ const OF_SUBSCRIPTIONS: [Metric<SubscriptionStats>; 18] = [
     }),
 ];
 
+/// For each of these `pulsar_NAME`, `pulsar_broker_NAME` is the sum over the topics.
+const SUMMED: [&str; 12] = [
+    "subscriptions_count",
+    "producers_count",
+    "consumers_count",
+    "msg_backlog",
+    "rate_in",
+    "rate_out",
+    "throughput_in",
+    "throughput_out",
+    "storage_size",
+    "storage_logical_size",
+    "storage_write_rate",
+    "storage_read_rate",
+];
+
 struct OfTopic {
     labels: Box<str>,
     figures: [f64; OF_TOPICS.len()],
+    /// Empty for a topic that has had no traffic, which then has no such lines.
+    storage: Box<[f64]>,
+}
+
+impl OfTopic {
+    fn figure(&self, metric: usize) -> Option<f64> {
+        self.figures.get(metric).or_else(|| self.storage.get(metric - OF_TOPICS.len())).copied()
+    }
+}
+
+/// The names and the help of all metrics of topics, in the order of [`OfTopic::figure`].
+fn topic_metrics() -> impl Iterator<Item = (&'static str, &'static str)> {
+    OF_TOPICS.iter().map(|&(name, help, _)| (name, help)).chain(OF_STORAGE)
 }
 
 struct OfSubscription {
@@ -113,13 +159,20 @@ impl Figures {
         let cluster = label(&node.settings().cluster_name);
         let mut all = Figures { topics: Vec::with_capacity(topics.len()), subscriptions: Vec::new() };
         for (index, topic) in topics.iter().enumerate() {
-            let stats = topic.inspect(|topic| topic.stats(Detail::Figures)).await;
+            let look = |driver: &mut Driver| (driver.inspect().stats(Detail::Figures), driver.traffic().cloned());
+            let (stats, traffic) = topic.with(look).await;
+            let storage =
+                traffic.map(|traffic| storage::figures(traffic, node.commons.clock.now())).unwrap_or_default();
             let labels = format!(
                 "cluster=\"{cluster}\",namespace=\"{}\",topic=\"{}\"",
                 topic.name.namespace,
                 label(&topic.name)
             );
-            all.topics.push(OfTopic { labels: labels.into(), figures: OF_TOPICS.map(|(.., figure)| figure(&stats)) });
+            all.topics.push(OfTopic {
+                labels: labels.into(),
+                figures: OF_TOPICS.map(|(.., figure)| figure(&stats)),
+                storage,
+            });
             for (name, stats) in &stats.subscriptions {
                 let figures = OF_SUBSCRIPTIONS.map(|(.., figure)| figure(stats));
                 all.subscriptions.push(OfSubscription { topic: index, label: label(name).into(), figures });
@@ -128,8 +181,17 @@ impl Figures {
         all
     }
 
-    pub fn topic_count(&self) -> usize {
-        self.topics.len()
+    pub fn totals(&self, labels: &str) -> String {
+        let count = |name| metric(name, "Topics.", [(labels.into(), self.topics.len())]);
+        let mut text = count("pulsar_topics_count") + &count("pulsar_broker_topics_count");
+        for (index, (name, help)) in topic_metrics().enumerate() {
+            if let Some(name) = name.strip_prefix("pulsar_").filter(|name| SUMMED.contains(name)) {
+                let sum =
+                    self.topics.iter().filter_map(|topic| topic.figure(index)).fold(0.0, |sum, figure| sum + figure);
+                text += &metric(&format!("pulsar_broker_{name}"), help, [(labels.into(), sum)]);
+            }
+        }
+        text
     }
 
     pub fn into_pieces(self) -> impl Iterator<Item = String> {
@@ -140,10 +202,11 @@ impl Figures {
     /// Empty at the end.
     fn next_piece(&self, place: &mut Place) -> String {
         let mut piece = String::with_capacity(PIECE_BYTES + 4096);
-        while piece.len() < PIECE_BYTES && place.metric < OF_TOPICS.len() + OF_SUBSCRIPTIONS.len() {
-            let of_subscription = place.metric.checked_sub(OF_TOPICS.len());
+        let of_topics: Vec<_> = topic_metrics().collect();
+        while piece.len() < PIECE_BYTES && place.metric < of_topics.len() + OF_SUBSCRIPTIONS.len() {
+            let of_subscription = place.metric.checked_sub(of_topics.len());
             let (name, help, rows) = match of_subscription {
-                None => (OF_TOPICS[place.metric].0, OF_TOPICS[place.metric].1, self.topics.len()),
+                None => (of_topics[place.metric].0, of_topics[place.metric].1, self.topics.len()),
                 Some(metric) => (OF_SUBSCRIPTIONS[metric].0, OF_SUBSCRIPTIONS[metric].1, self.subscriptions.len()),
             };
             if place.row == 0 {
@@ -156,8 +219,12 @@ impl Figures {
             let figure = match of_subscription {
                 None => {
                     let topic = &self.topics[place.row];
+                    let Some(figure) = topic.figure(place.metric) else {
+                        place.row += 1;
+                        continue;
+                    };
                     piece.extend([name, "{", &topic.labels]);
-                    topic.figures[place.metric]
+                    figure
                 }
                 Some(metric) => {
                     let each = &self.subscriptions[place.row];
@@ -165,7 +232,9 @@ impl Figures {
                     each.figures[metric]
                 }
             };
-            let is_rate = name.contains("_rate_") || name.contains("_throughput_");
+            let is_rate = name.contains("_rate") && !name.ends_with("_times")
+                || name.contains("_throughput_")
+                || figure.fract() != 0.0;
             _ = if is_rate { writeln!(piece, "}} {figure:?}") } else { writeln!(piece, "}} {}", figure as i64) };
             place.row += 1;
         }

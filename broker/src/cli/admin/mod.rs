@@ -1,8 +1,12 @@
 //! `ebbline admin`: the verbs and flags of `pulsar-admin`, each turned into a request.
 
+mod brokers;
+mod messages;
 mod namespaces;
 mod policies;
+mod policy_flags;
 mod request;
+mod schemas;
 mod subscriptions;
 mod topics;
 mod transactions;
@@ -33,17 +37,36 @@ pub enum Command {
     /// Subscriptions with a fixed type or a dead-letter policy
     #[command(subcommand)]
     Subscriptions(subscriptions::Subscriptions),
+    /// The schemas of topics
+    #[command(subcommand)]
+    Schemas(schemas::Schemas),
+    /// Brokers, their health and their settings
+    #[command(subcommand)]
+    Brokers(brokers::Brokers),
+    /// The statistics of all topics
+    #[command(subcommand)]
+    BrokerStats(brokers::BrokerStats),
+    /// The one cluster
+    #[command(subcommand)]
+    Clusters(brokers::Clusters),
     /// Open transactions
     #[command(subcommand)]
     Transactions(transactions::Transactions),
 }
 
 /// `pulsar-admin`'s flags of several letters behind one dash.
-const SINGLE_DASH_FLAGS: [(&str, &str); 8] = [
+const SINGLE_DASH_FLAGS: [(&str, &str); 14] = [
     ("-ttl", "--messageTTL"),
     ("-lt", "--limitTime"),
     ("-ap", "--applied"),
-    ("-md", "--maxDelay"),
+    // It is the longest delay for one verb, and the rate in messages for others.
+    ("-md", "--md"),
+    ("-bd", "--byte-dispatch-rate"),
+    ("-dt", "--dispatch-rate-period"),
+    ("-rp", "--relative-to-publish-rate"),
+    ("-sr", "--subscribe-rate"),
+    ("-st", "--subscribe-rate-period"),
+    ("-rs", "--roles"),
     ("-gpb", "--get-precise-backlog"),
     ("-sbs", "--get-subscription-backlog-size"),
     ("-etb", "--get-earliest-time-in-backlog"),
@@ -70,6 +93,10 @@ pub fn run(client: &AdminClient, command: Command) -> anyhow::Result<()> {
         Command::Topics(command) => command.run(client),
         Command::TopicPolicies(verb) => verb.request()?.send(client),
         Command::Subscriptions(command) => command.run(client),
+        Command::Schemas(command) => command.request()?.send(client),
+        Command::Brokers(command) => command.request(client)?.send(client),
+        Command::BrokerStats(command) => command.request().send(client),
+        Command::Clusters(command) => command.request().send(client),
         Command::Transactions(command) => command.request().send(client),
     }
 }

@@ -3,12 +3,13 @@
 use serde_json::json;
 
 use super::policies;
+use super::policy_flags::Grants;
 use super::request::{Request, request};
+use crate::cli::arguments::Properties;
 use crate::cli::output;
 use crate::cli::paths::namespace_path;
 use crate::client::{AdminClient, encode};
 use crate::model::name::Namespace;
-use crate::model::records::Grant;
 
 #[derive(clap::Args)]
 pub struct Tenant {
@@ -100,17 +101,75 @@ pub enum Namespaces {
     /// Replace what a role may do
     GrantPermission {
         namespace: Namespace,
-        #[arg(short, long)]
-        role: String,
-        /// produce, consume, or both with a comma
-        #[arg(short, long, value_delimiter = ',', required = true, value_parser = grant)]
-        actions: Vec<Grant>,
+        #[command(flatten)]
+        grants: Grants,
     },
     /// Take all that away
     RevokePermission {
         namespace: Namespace,
         #[arg(short, long)]
         role: String,
+    },
+    /// Show which subscriptions are for certain roles only
+    SubscriptionPermission { namespace: Namespace },
+    /// Let only these roles use a subscription
+    GrantSubscriptionPermission {
+        namespace: Namespace,
+        #[arg(short, long)]
+        subscription: String,
+        /// Separated by commas
+        #[arg(long, value_delimiter = ',', required = true)]
+        roles: Vec<String>,
+    },
+    /// Take a role off that list; without any, the subscription is for every role that may consume
+    RevokeSubscriptionPermission {
+        namespace: Namespace,
+        #[arg(short, long)]
+        subscription: String,
+        #[arg(short, long)]
+        role: String,
+    },
+    /// Show whether a subscription's name has to start with its role's
+    GetSubscriptionAuthMode { namespace: Namespace },
+    /// Set that
+    SetSubscriptionAuthMode {
+        namespace: Namespace,
+        #[arg(short = 'm', long, value_parser = ["None", "Prefix"])]
+        subscription_auth_mode: String,
+    },
+    /// Show a namespace's cluster
+    GetClusters { namespace: Namespace },
+    /// Show its one bundle
+    Bundles { namespace: Namespace },
+    /// Show a namespace's properties
+    GetProperties { namespace: Namespace },
+    /// Add or replace some
+    SetProperties {
+        namespace: Namespace,
+        #[command(flatten)]
+        properties: Properties,
+    },
+    /// Remove them all
+    ClearProperties { namespace: Namespace },
+    /// Show one property
+    GetProperty {
+        namespace: Namespace,
+        #[arg(short, long)]
+        key: String,
+    },
+    /// Set one property
+    SetProperty {
+        namespace: Namespace,
+        #[arg(short, long)]
+        key: String,
+        #[arg(short, long)]
+        value: String,
+    },
+    /// Remove one property
+    RemoveProperty {
+        namespace: Namespace,
+        #[arg(short, long)]
+        key: String,
     },
     #[command(flatten)]
     Policy(policies::Verb<Namespace>),
@@ -138,17 +197,42 @@ impl Namespaces {
                 request("POST", at(&namespace, &format!("/unsubscribe/{}", encode(&subscription))))
             }
             Namespaces::Permissions { namespace } => request("GET", at(&namespace, "/permissions")),
-            Namespaces::GrantPermission { namespace, role, actions } => {
+            Namespaces::GrantPermission { namespace, grants: Grants { role, actions } } => {
                 request("POST", at(&namespace, "/permissions/") + &encode(&role)).with(actions)
             }
             Namespaces::RevokePermission { namespace, role } => {
                 request("DELETE", at(&namespace, "/permissions/") + &encode(&role))
             }
+            Namespaces::SubscriptionPermission { namespace } => {
+                request("GET", at(&namespace, "/permissions/subscription"))
+            }
+            Namespaces::GrantSubscriptionPermission { namespace, subscription, roles } => {
+                request("POST", at(&namespace, "/permissions/subscription/") + &encode(&subscription)).with(roles)
+            }
+            Namespaces::RevokeSubscriptionPermission { namespace, subscription, role } => {
+                request("DELETE", at(&namespace, &format!("/permissions/{}/{}", encode(&subscription), encode(&role))))
+            }
+            Namespaces::GetSubscriptionAuthMode { namespace } => {
+                request("GET", at(&namespace, "/subscriptionAuthMode"))
+            }
+            Namespaces::SetSubscriptionAuthMode { namespace, subscription_auth_mode } => {
+                request("POST", at(&namespace, "/subscriptionAuthMode")).with(subscription_auth_mode)
+            }
+            Namespaces::GetClusters { namespace } => request("GET", at(&namespace, "/replication")),
+            Namespaces::Bundles { namespace } => request("GET", at(&namespace, "/bundles")),
+            Namespaces::GetProperties { namespace } => request("GET", at(&namespace, "/properties")),
+            Namespaces::SetProperties { namespace, properties } => {
+                request("PUT", at(&namespace, "/properties")).with(properties.by_key())
+            }
+            Namespaces::ClearProperties { namespace } => request("DELETE", at(&namespace, "/properties")),
+            Namespaces::GetProperty { namespace, key } => request("GET", at(&namespace, "/property/") + &encode(&key)),
+            Namespaces::SetProperty { namespace, key, value } => {
+                request("PUT", at(&namespace, "/properties")).with(json!({ key: value }))
+            }
+            Namespaces::RemoveProperty { namespace, key } => {
+                request("DELETE", at(&namespace, "/property/") + &encode(&key))
+            }
             Namespaces::Policy(verb) => verb.request()?,
         })
     }
-}
-
-fn grant(name: &str) -> serde_json::Result<Grant> {
-    serde_json::from_value(name.to_lowercase().into())
 }

@@ -26,7 +26,9 @@ impl Request {
         match (reply.json(), reply.header("x-ebbline-messages")) {
             (_, Some(count)) => output::line(format!("{count} messages acknowledged")),
             (Value::Null, _) if self.method != "GET" => Ok(()),
-            (Value::Array(names), _) => names.iter().try_for_each(|name| output::line(cell(name))),
+            (Value::Array(names), _) if !names.iter().any(Value::is_object) => {
+                names.iter().try_for_each(|name| output::line(cell(name)))
+            }
             (value, _) => output::json(&value),
         }
     }

@@ -1,28 +1,21 @@
 //! `ebbline admin subscriptions`, and the verbs of `ebbline admin topics` that act on one.
 
-use anyhow::{Context, bail};
-use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::messages;
 use super::request::{Request, request};
-use crate::cli::arguments::now_ms;
-use crate::cli::paths::{own_topic_path, topic_path};
+use crate::cli::arguments::{Properties, now_ms};
+use crate::cli::paths::{own_topic_path, subscription_path, topic_path};
 use crate::cli::{dlq, output};
-use crate::client::{AdminClient, encode};
+use crate::client::AdminClient;
 use crate::model::ids::MessageRef;
 use crate::model::name::TopicName;
 use crate::model::policy::DeadLetterPolicy;
 use crate::model::subscription_type::SubscriptionType;
 use crate::model::units;
-use crate::wire::message::{Entry, Metadata};
-
-/// Pulsar's routes decode a subscription's name twice.
-fn path(topic: &TopicName, subscription: &str) -> String {
-    format!("{}/subscription/{}", topic_path(topic), encode(&encode(subscription)))
-}
 
 /// `earliest`, `latest` or `ledger:entry`, as the JSON of a message id.
-fn place(text: &str) -> Result<Value, String> {
+pub fn place(text: &str) -> Result<Value, String> {
     let id = |ledger: i64, entry: i64, index: Option<u32>| json!({ "ledgerId": ledger, "entryId": entry, "batchIndex": index.map_or(-1, i64::from) });
     match &*text.to_lowercase() {
         "earliest" => Ok(id(-1, -1, None)),
@@ -73,7 +66,8 @@ impl Subscriptions {
             Subscriptions::Create { topic, subscription, kind, max_redeliver_count, start } => {
                 request(
                     "PUT",
-                    path(&topic, &subscription) + &kind.map(|kind| format!("?type={kind}")).unwrap_or_default(),
+                    subscription_path(&topic, &subscription)
+                        + &kind.map(|kind| format!("?type={kind}")).unwrap_or_default(),
                 )
                 .with(start)
                 .send(client)?;
@@ -83,7 +77,7 @@ impl Subscriptions {
             }
             Subscriptions::List { topic } => request("GET", topic_path(&topic) + "/subscriptions").send(client),
             Subscriptions::Delete { topic, subscription, force } => {
-                request("DELETE", format!("{}?force={force}", path(&topic, &subscription))).send(client)
+                request("DELETE", format!("{}?force={force}", subscription_path(&topic, &subscription))).send(client)
             }
         }
     }
@@ -98,7 +92,7 @@ pub struct Of {
 
 impl Of {
     fn at(&self, method: &'static str, rest: impl std::fmt::Display) -> Request {
-        request(method, format!("{}{rest}", path(&self.topic, &self.subscription)))
+        request(method, format!("{}{rest}", subscription_path(&self.topic, &self.subscription)))
     }
 }
 
@@ -113,6 +107,28 @@ pub enum Verb {
         /// Where it starts: earliest, latest or an id
         #[arg(short = 'm', long = "messageId", default_value = "latest", value_parser = place)]
         start: Value,
+        #[command(flatten)]
+        properties: Properties,
+    },
+    /// Show a subscription's properties
+    GetSubscriptionProperties(Of),
+    /// Replace a subscription's properties
+    UpdateSubscriptionProperties {
+        #[command(flatten)]
+        of: Of,
+        #[command(flatten)]
+        properties: Properties,
+        /// Remove them all
+        #[arg(short, long, required_unless_present = "pairs", conflicts_with = "pairs")]
+        clear: bool,
+    },
+    /// Count the entries and the messages in a subscription's backlog
+    AnalyzeBacklog {
+        #[command(flatten)]
+        of: Of,
+        /// Only from this id on
+        #[arg(short, long, default_value = "earliest", value_parser = place)]
+        position: Value,
     },
     /// Delete a subscription and its backlog
     Unsubscribe {
@@ -187,7 +203,15 @@ impl Verb {
     pub(super) fn run(self, client: &AdminClient) -> anyhow::Result<()> {
         match self {
             Verb::Subscriptions { topic } => return Subscriptions::List { topic }.run(client),
-            Verb::CreateSubscription { of, start } => of.at("PUT", "").with(start),
+            Verb::CreateSubscription { of, mut start, properties } => {
+                start["properties"] = json!(properties.by_key());
+                of.at("PUT", "").with(start)
+            }
+            Verb::GetSubscriptionProperties(of) => of.at("GET", "/properties"),
+            Verb::UpdateSubscriptionProperties { of, properties, .. } => {
+                of.at("PUT", "/properties").with(properties.by_key())
+            }
+            Verb::AnalyzeBacklog { of, position } => of.at("POST", "/analyzeBacklog").with(position),
             Verb::Unsubscribe { of, force } => of.at("DELETE", format!("?force={force}")),
             Verb::Skip { of, count } => of.at("POST", format!("/skip/{count}")),
             Verb::ClearBacklog { topic, subscription: Some(subscription), .. } => {
@@ -225,37 +249,7 @@ fn peek(client: &AdminClient, of: &Of, mut left: usize) -> anyhow::Result<()> {
         if left == 0 || reply.status == 404 && reply.json()["reason"] == "Message not found" {
             break;
         }
-        let reply = reply.accepted()?;
-        let header = |name: &str| reply.header(&format!("x-pulsar-{name}"));
-        let Some(id) = header("message-id") else { bail!("the broker's answer is not a message") };
-        let batch_size =
-            header("num-batch-message").map(str::parse).transpose().context("the broker's answer is not a message")?;
-        let mut metadata = Metadata {
-            batch_size,
-            key: header("partition-key").map(|key| percent_encoding::percent_decode_str(key).collect()),
-            ..Metadata::default()
-        };
-        let properties: std::collections::BTreeMap<String, String> =
-            serde_json::from_str(header("property").unwrap_or("{}"))?;
-        properties.iter().for_each(|(key, value)| metadata.set_property(key, value));
-        let open: Option<Vec<u64>> = reply.header("x-ebbline-ack-set").map(serde_json::from_str).transpose()?;
-        let open = open.map(|words| cursor::AckSet::from_words(words, metadata.messages()));
-        let messages = Entry { metadata, payload: Bytes::copy_from_slice(&reply.body) }.into_messages();
-        for (index, message) in messages
-            .into_iter()
-            .filter(|(index, _)| open.as_ref().zip(*index).is_none_or(|(open, index)| open.contains(index)))
-            .take(left)
-        {
-            output::line(format!("Message ID: {id}{}", index.map(|index| format!(":{index}")).unwrap_or_default()))?;
-            output::line(format!("Publish time: {}", header("publish-time").unwrap_or("-")))?;
-            message.metadata.key_text().iter().try_for_each(|key| output::line(format!("Key: {key:?}")))?;
-            output::line(format!(
-                "Properties: {}\n{}\n",
-                json!(message.metadata.property_map()),
-                output::printable(&String::from_utf8_lossy(&message.payload))
-            ))?;
-            left -= 1;
-        }
+        left -= messages::print(&reply.accepted()?, left)?;
     }
     Ok(())
 }

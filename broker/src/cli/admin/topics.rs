@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
-use super::request::request;
-use super::{policies, subscriptions};
+use serde_json::Value;
+
+use super::policy_flags::Grants;
+use super::request::{Request, request};
+use super::{messages, policies, subscriptions};
+use crate::cli::arguments::Properties;
 use crate::cli::output;
 use crate::cli::paths::{namespace_path, topic_path};
-use crate::client::AdminClient;
+use crate::client::{AdminClient, encode};
 use crate::model::name::{Namespace, TopicName};
+use crate::model::units;
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -89,6 +94,75 @@ pub enum Topics {
     },
     /// Stop holding each key's latest message
     DropCompaction { topic: TopicName },
+    /// Create again the partitions that were deleted one by one
+    CreateMissedPartitions { topic: TopicName },
+    /// Show the ledgers and cursors of each partition
+    PartitionedStatsInternal(Stats),
+    /// Show ledgers, and where each cursor stands
+    InfoInternal { topic: TopicName },
+    /// Refuse new messages on every partition, for good
+    PartitionedTerminate { topic: TopicName },
+    /// Show the address of the broker that serves a topic
+    Lookup { topic: TopicName },
+    /// Show the bytes of the largest backlog, or those from an id on
+    GetBacklogSize {
+        topic: TopicName,
+        #[arg(short = 'm', long = "messageId", default_value = "earliest", value_parser = subscriptions::place)]
+        start: Value,
+    },
+    /// Show a stored message, counted from either end
+    ExamineMessages {
+        topic: TopicName,
+        #[arg(short = 'i', long = "initialPosition", default_value = "latest", value_parser = ["earliest", "latest"])]
+        from: String,
+        #[arg(short = 'm', long = "messagePosition", default_value_t = 1)]
+        nth: u64,
+    },
+    /// Show the message with an id
+    GetMessageById {
+        topic: TopicName,
+        #[arg(short, long = "ledgerId")]
+        ledger: u64,
+        #[arg(short, long = "entryId")]
+        entry: u32,
+    },
+    /// Show the id of the first message that was published at or after a time
+    GetMessageId {
+        topic: TopicName,
+        /// Such as 2030-01-31T09:00:00Z
+        #[arg(short, long, value_parser = units::instant)]
+        datetime: i64,
+    },
+    /// Show whether the bucket has all of a topic
+    OffloadStatus { topic: TopicName },
+    /// Show a topic's properties
+    GetProperties { topic: TopicName },
+    /// Add or replace some
+    UpdateProperties {
+        topic: TopicName,
+        #[command(flatten)]
+        properties: Properties,
+    },
+    /// Remove one
+    RemoveProperties {
+        topic: TopicName,
+        #[arg(short, long)]
+        key: String,
+    },
+    /// Show what each role may do with a topic, through its namespace too
+    Permissions { topic: TopicName },
+    /// Replace what a role may do with this topic alone
+    GrantPermission {
+        topic: TopicName,
+        #[command(flatten)]
+        grants: Grants,
+    },
+    /// Take that away
+    RevokePermission {
+        topic: TopicName,
+        #[arg(short, long)]
+        role: String,
+    },
     #[command(flatten)]
     Subscription(subscriptions::Verb),
     #[command(flatten)]
@@ -130,9 +204,44 @@ impl Topics {
                 }
                 std::thread::sleep(STATUS_INTERVAL);
             },
+            Topics::CreateMissedPartitions { topic } => at("POST", &topic, "/createMissedPartitions"),
+            Topics::PartitionedStatsInternal(args) => at("GET", &args.topic, "/partitioned-internalStats"),
+            Topics::InfoInternal { topic } => at("GET", &topic, "/internal-info"),
+            Topics::PartitionedTerminate { topic } => at("POST", &topic, "/terminate/partitions"),
+            Topics::Lookup { topic } => request("GET", topic_path(&topic).replacen("/admin/v2", "/lookup/v2/topic", 1)),
+            Topics::GetBacklogSize { topic, start } => at("PUT", &topic, "/backlogSize").with(start),
+            Topics::ExamineMessages { topic, from, nth } => {
+                return show(
+                    client,
+                    at("GET", &topic, &format!("/examinemessage?initialPosition={from}&messagePosition={nth}")),
+                );
+            }
+            Topics::GetMessageById { topic, ledger, entry } => {
+                return show(client, at("GET", &topic, &format!("/ledger/{ledger}/entry/{entry}")));
+            }
+            Topics::GetMessageId { topic, datetime } => at("GET", &topic, &format!("/messageid/{}", datetime.max(0))),
+            Topics::OffloadStatus { topic } => at("GET", &topic, "/offload"),
+            Topics::GetProperties { topic } => at("GET", &topic, "/properties"),
+            Topics::UpdateProperties { topic, properties } => {
+                at("PUT", &topic, "/properties").with(properties.by_key())
+            }
+            Topics::RemoveProperties { topic, key } => {
+                at("DELETE", &topic, &format!("/properties?key={}", encode(&key)))
+            }
+            Topics::Permissions { topic } => at("GET", &topic, "/permissions"),
+            Topics::GrantPermission { topic, grants: Grants { role, actions } } => {
+                at("POST", &topic, &format!("/permissions/{}", encode(&role))).with(actions)
+            }
+            Topics::RevokePermission { topic, role } => {
+                at("DELETE", &topic, &format!("/permissions/{}", encode(&role)))
+            }
             Topics::Subscription(verb) => return verb.run(client),
             Topics::Policy(verb) => verb.request()?,
         }
         .send(client)
     }
+}
+
+fn show(client: &AdminClient, request: Request) -> anyhow::Result<()> {
+    messages::print(&client.send(request.method, &request.path, &request.body)?.accepted()?, usize::MAX).map(drop)
 }

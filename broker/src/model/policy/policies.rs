@@ -5,8 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::dead_letter::DeadLetterPolicy;
+use super::inactive_topics::InactiveTopics;
+use super::persistence::Persistence;
+use super::rates::{DispatchRate, PublishRate, Rate, SubscribeRate};
+use super::restrictions::Restrictions;
 use crate::model::named::Named;
 use crate::model::refusal::{Refusal, Result};
+use crate::model::subscription_type::SubscriptionType;
 
 macro_rules! policies {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
@@ -53,7 +58,22 @@ policies! {
     schema_compatibility: Compatibility,
     schema_required: bool,
     schema_auto_update: bool,
+    /// Pulsar's older way to set `schema_compatibility` on a namespace, which that outranks.
+    older_schema_compatibility: OlderCompatibility,
     inactive_topics: InactiveTopics,
+    publish_rate: PublishRate,
+    /// For all subscriptions of a topic together.
+    dispatch_rate: DispatchRate,
+    subscription_dispatch_rate: DispatchRate,
+    subscribe_rate: SubscribeRate,
+    subscriptions_per_topic: i32,
+    topics_per_namespace: i32,
+    encryption_required: bool,
+    subscription_types: Vec<SubscriptionType>,
+    /// These three are kept only to be read back, and hold only what is true anyway.
+    persistence: Persistence,
+    replication_clusters: Vec<String>,
+    allowed_clusters: Vec<String>,
     /// Kept only to be read back: sequence ids are stored with every write.
     deduplication_snapshot_seconds: i32,
 }
@@ -64,6 +84,8 @@ pub struct TopicPolicy {
     pub policies: Policies,
     /// The subscriptions that have a dead-letter policy of their own.
     pub dead_letters: BTreeMap<String, DeadLetterPolicy>,
+    /// Those that have a dispatch rate of their own.
+    pub dispatch_rates: BTreeMap<String, DispatchRate>,
 }
 
 impl TopicPolicy {
@@ -74,12 +96,17 @@ impl TopicPolicy {
         policies.ttl_seconds = Some(0);
         policies.subscription_expiration_minutes = Some(0);
         policies.compaction_threshold_bytes = Some(0);
+        policies.inactive_topics = None;
         policies.size_quota.take_if(|quota| quota.policy == QuotaAction::Evict);
         policies.age_quota.take_if(|quota| quota.policy == QuotaAction::Evict);
         // One that is turned off drops what fails.
         policies.dead_letter.take_if(|policy| !policy.enabled);
         self.dead_letters.retain(|_, policy| policy.enabled);
         self
+    }
+
+    pub fn dispatch_rate_of(&self, subscription: &str) -> Option<Rate> {
+        self.dispatch_rates.get(subscription).copied().or(self.policies.subscription_dispatch_rate)?.rate()
     }
 
     pub fn dead_letter_policy(&self, subscription: &str) -> Option<&DeadLetterPolicy> {
@@ -110,8 +137,34 @@ impl Policies {
             topic_creation: Some(TopicCreation::default()),
             subscription_creation: Some(SubscriptionCreation { allowed: true }),
             schema_compatibility: Some(Compatibility::Full),
+            inactive_topics: Some(InactiveTopics::off()),
+            publish_rate: Some(PublishRate::default()),
+            dispatch_rate: Some(DispatchRate::default()),
+            subscription_dispatch_rate: Some(DispatchRate::default()),
+            subscribe_rate: Some(SubscribeRate::default()),
+            persistence: Some(Persistence::ONE_COPY),
             ..Policies::default()
         }
+    }
+
+    /// Those of the broker's restrictions that a namespace or a topic has a policy for.
+    pub fn from_restrictions(restrictions: &Restrictions) -> Policies {
+        let count = |cap: Option<usize>| Some(cap.map_or(0, |cap| cap.try_into().unwrap_or(i32::MAX)));
+        let types = SubscriptionType::ALL.into_iter().filter(|&kind| restrictions.subscription_types[kind as usize]);
+        Policies {
+            subscriptions_per_topic: count(restrictions.subscriptions_per_topic),
+            topics_per_namespace: count(restrictions.topics_per_namespace),
+            encryption_required: Some(restrictions.encryption_required),
+            subscription_types: Some(types.collect()),
+            ..Policies::default()
+        }
+    }
+
+    pub fn check_encryption(&self, is_encrypted: bool) -> Result<()> {
+        if self.encryption_required == Some(true) && !is_encrypted {
+            return Err(Refusal::precondition("this topic takes only encrypted messages"));
+        }
+        Ok(())
     }
 
     pub fn ttl_ms(&self) -> Option<u64> {
@@ -152,6 +205,8 @@ impl Policies {
             ("limit on consumers", self.consumers_per_subscription),
             ("deduplication snapshot interval", self.deduplication_snapshot_seconds),
             ("message size limit", self.message_bytes),
+            ("limit on subscriptions", self.subscriptions_per_topic),
+            ("limit on topics", self.topics_per_namespace),
             ("compaction threshold", self.compaction_threshold_bytes.map(|bytes| bytes.signum() as i32)),
         ];
         if let Some((what, _)) = counts.iter().find(|(_, value)| value.is_some_and(|value| value < 0)) {
@@ -165,11 +220,8 @@ impl Policies {
                 "partitioned topics need a defaultNumPartitions from 1 to {PARTITIONS_MAX}"
             )));
         }
-        if self.inactive_topics.as_ref().is_some_and(|policy| policy.delete_while_inactive) {
-            return Err(Refusal::unsupported(
-                "deleting inactive topics is not supported by Ebbline; an idle topic costs nothing",
-            ));
-        }
+        self.inactive_topics.as_ref().map_or(Ok(()), InactiveTopics::check)?;
+        self.persistence.map_or(Ok(()), Persistence::check)?;
         self.dead_letter.as_ref().map_or(Ok(()), DeadLetterPolicy::check)
     }
 }
@@ -289,15 +341,6 @@ pub struct DelayPolicy {
     pub all_subscription_types: bool,
 }
 
-/// Accepted only where it turns deletion off, which is all that Ebbline does.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct InactiveTopics {
-    inactive_topic_delete_mode: Option<String>,
-    max_inactive_duration_seconds: i32,
-    delete_while_inactive: bool,
-}
-
 pub const PARTITIONS_MAX: u32 = 10_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -361,4 +404,31 @@ pub enum Compatibility {
     BackwardTransitive,
     ForwardTransitive,
     FullTransitive,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OlderCompatibility {
+    AutoUpdateDisabled,
+    AlwaysCompatible,
+    Backward,
+    Forward,
+    Full,
+    BackwardTransitive,
+    ForwardTransitive,
+    FullTransitive,
+}
+
+impl From<OlderCompatibility> for Compatibility {
+    fn from(older: OlderCompatibility) -> Compatibility {
+        match older {
+            OlderCompatibility::AutoUpdateDisabled => Compatibility::AlwaysIncompatible,
+            OlderCompatibility::AlwaysCompatible => Compatibility::AlwaysCompatible,
+            OlderCompatibility::Backward => Compatibility::Backward,
+            OlderCompatibility::Forward => Compatibility::Forward,
+            OlderCompatibility::Full => Compatibility::Full,
+            OlderCompatibility::BackwardTransitive => Compatibility::BackwardTransitive,
+            OlderCompatibility::ForwardTransitive => Compatibility::ForwardTransitive,
+            OlderCompatibility::FullTransitive => Compatibility::FullTransitive,
+        }
+    }
 }

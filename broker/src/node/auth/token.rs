@@ -1,7 +1,7 @@
 //! Making and checking JSON Web Tokens. A refusal never repeats the token.
 
-use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -29,54 +29,57 @@ pub fn create_token(secret: &[u8], role: &str, expires: Option<u64>) -> anyhow::
     Ok(jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &EncodingKey::from_secret(secret))?)
 }
 
-pub struct TokenChecker {
-    keys: Vec<DecodingKey>,
-    rules: TokenRules,
-}
-
-fn refusal(why: &str) -> Refusal {
+pub(super) fn refusal(why: &str) -> Refusal {
     Refusal::unauthenticated(format!("the token {why}"))
 }
 
-impl TokenChecker {
-    pub fn new(secrets: &[Vec<u8>], rules: TokenRules) -> TokenChecker {
-        TokenChecker { keys: secrets.iter().map(|secret| DecodingKey::from_secret(secret)).collect(), rules }
+/// Nothing in it is to be believed until a key has been found to have signed it.
+pub(super) struct Token<'a> {
+    pub algorithm: String,
+    pub key_id: Option<String>,
+    pub signed: &'a str,
+    pub signature: &'a str,
+    claims: Claims,
+}
+
+impl Token<'_> {
+    pub fn parse(bytes: &[u8]) -> Result<Token<'_>> {
+        let object = |part: &str| serde_json::from_slice::<Claims>(&BASE64_URL_SAFE_NO_PAD.decode(part).ok()?).ok();
+        let parse = || {
+            let (signed, signature) = str::from_utf8(bytes).ok()?.trim().rsplit_once('.')?;
+            let (header, claims) = signed.split_once('.')?;
+            // `crit` names extensions that a reader has to understand.
+            let header = object(header).filter(|header| !header.contains_key("crit") && !signature.is_empty())?;
+            let text = |name: &str| header.get(name)?.as_str().map(String::from);
+            Some(Token { algorithm: text("alg")?, key_id: text("kid"), signed, signature, claims: object(claims)? })
+        };
+        parse().ok_or_else(|| refusal("is malformed"))
     }
 
-    /// The token's role, and when it expires.
-    pub(super) fn check(&self, token: &[u8], wall: u64) -> Result<(String, Option<u64>)> {
-        let claims = self.signed_claims(String::from_utf8_lossy(token).trim())?;
-        let role_claim = self.rules.role_claim.as_deref().unwrap_or("sub");
-        let Some(role) = texts(&claims, role_claim).next() else {
+    pub fn issuer(&self) -> Option<&str> {
+        self.claims.get("iss")?.as_str()
+    }
+
+    /// Its role, and when it expires. The times are judged without leeway.
+    pub fn bearer(&self, role_claim: Option<&str>, wall: u64) -> Result<(String, Option<u64>)> {
+        let role_claim = role_claim.unwrap_or("sub");
+        let Some(role) = texts(&self.claims, role_claim).next() else {
             return Err(refusal(&format!("is malformed: it names no role in {role_claim:?}")));
         };
-        let (expires, starts) = (time_ms(&claims, "exp")?, time_ms(&claims, "nbf")?);
+        let (expires, starts) = (time_ms(&self.claims, "exp")?, time_ms(&self.claims, "nbf")?);
         if expires.is_some_and(|expires| expires <= wall) || starts.is_some_and(|starts| starts > wall) {
             return Err(refusal("has expired, or is not valid yet"));
-        }
-        if let Some(audience) = &self.rules.audience
-            && !texts(&claims, self.rules.audience_claim.as_deref().unwrap_or("aud")).any(|named| named == audience)
-        {
-            return Err(refusal("is not for this broker's audience"));
         }
         Ok((role.into(), expires))
     }
 
-    fn signed_claims(&self, token: &str) -> Result<Claims> {
-        let mut validation = Validation::new(Algorithm::HS256);
-        validation.algorithms.extend([Algorithm::HS384, Algorithm::HS512]);
-        // The claims are judged by the caller, on the broker's clock and without leeway.
-        validation.required_spec_claims.clear();
-        validation.validate_exp = false;
-        validation.validate_aud = false;
-        for key in &self.keys {
-            match jsonwebtoken::decode::<Claims>(token, key, &validation) {
-                Ok(decoded) => return Ok(decoded.claims),
-                Err(error) if *error.kind() == ErrorKind::InvalidSignature => {}
-                Err(_) => return Err(refusal("is malformed")),
-            }
+    /// Without any `audiences`, every token passes.
+    pub fn check_audience(&self, claim: Option<&str>, audiences: &[String]) -> Result<()> {
+        let mut named = texts(&self.claims, claim.unwrap_or("aud"));
+        if audiences.is_empty() || named.any(|named| audiences.iter().any(|audience| audience == named)) {
+            return Ok(());
         }
-        Err(refusal("was not signed with this broker's key"))
+        Err(refusal("is not for this broker's audience"))
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::ids::{ShardId, TopicId};
 use crate::model::name::TopicName;
 use crate::model::policy::Policies;
-use crate::model::records::{NamespaceRecord, Origin, PartitionedRecord, Properties, TenantRecord};
+use crate::model::records::{Grants, NamespaceRecord, Origin, PartitionedRecord, Properties, TenantRecord};
 use crate::node::schema_record::SchemaRecord;
 use crate::shard::storage::records::{Record, Records};
 
@@ -17,6 +17,11 @@ impl Record for TenantRecord {
 
 impl Record for NamespaceRecord {
     const PREFIX: &'static str = "namespace/";
+}
+
+/// Those on one topic.
+impl Record for Grants {
+    const PREFIX: &'static str = "grants/";
 }
 
 impl Record for Policies {
@@ -92,6 +97,7 @@ pub fn check_records(records: &Records) -> Result<(), String> {
     records.check::<NamespaceRecord>()?;
     records.check::<PartitionedRecord>()?;
     records.check::<Policies>()?;
+    records.check::<Grants>()?;
     records.check::<SchemaRecord>()?;
     records.check::<PlacementRecord>()?;
     records.check::<DeletionRecord>()

@@ -89,6 +89,40 @@ impl TopicRequest for Size {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BytesFrom {
+    pub start: Position,
+}
+
+impl TopicRequest for BytesFrom {
+    const NAME: &str = "BytesFrom";
+    const KIND: Kind = Kind::Read;
+    type Reply = u64;
+
+    async fn perform(&self, topic: &TopicHandle) -> Result<Self::Reply> {
+        Ok(topic.inspect(|topic| topic.bytes_from(self.start)).await)
+    }
+}
+
+/// The reply is the entries and the messages in the backlog from `start` on, and the first and last of those entries.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AnalyzeBacklog {
+    pub subscription: String,
+    pub start: Position,
+}
+
+impl TopicRequest for AnalyzeBacklog {
+    const NAME: &str = "AnalyzeBacklog";
+    const KIND: Kind = Kind::Read;
+    type Reply = (u64, u64, Option<(Position, Position)>);
+
+    async fn perform(&self, topic: &TopicHandle) -> Result<Self::Reply> {
+        topic.sweep(None).await;
+        let (size, ends) = topic.inspect(|topic| topic.backlog_from(&self.subscription, self.start)).await?;
+        Ok((size.entries, size.weight, ends))
+    }
+}
+
 /// The reply is who holds its bytes, and how many it has.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ExplainStorage {}

@@ -5,13 +5,16 @@
 mod changes;
 mod entries;
 mod figures;
+mod imports;
 mod records;
 
 pub use changes::{Change, ChangeSchedule, Terminate};
 pub use entries::{DueTime, Find, Found, ListScheduled, ReadEntry, ReadKeys};
 pub use figures::{
-    ExplainStorage, FirstUnuploaded, InternalStats, Settle, Size, Stats, Summarize, Usage, UsageOfShard,
+    AnalyzeBacklog, BytesFrom, ExplainStorage, FirstUnuploaded, InternalStats, Settle, Size, Stats, Summarize, Usage,
+    UsageOfShard,
 };
+pub use imports::{Import, LastImported};
 pub use records::{
     Compaction, CountClients, DurableSubscriptions, ListSubscriptions, SubscriptionProperties, TopicProperties,
 };

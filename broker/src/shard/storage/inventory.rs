@@ -23,9 +23,10 @@ pub enum LedgerKind {
     Outbox = 8,
     Transactions = 9,
     Coordinator = 10,
+    Imports = 11,
 }
 
-const LAST_KIND: u64 = LedgerKind::Coordinator as u64;
+const LAST_KIND: u64 = LedgerKind::Imports as u64;
 
 impl LedgerKind {
     pub fn owner(self, topic: TopicId) -> Owner {
@@ -41,6 +42,7 @@ impl LedgerKind {
             JournalId::Compaction => LedgerKind::Compaction.owner(topic),
             JournalId::TransferMarks => LedgerKind::TransferMarks.owner(topic),
             JournalId::Transactions => LedgerKind::Transactions.owner(topic),
+            JournalId::Imports => LedgerKind::Imports.owner(topic),
         }
     }
 
@@ -57,6 +59,7 @@ impl LedgerKind {
             "outbox",
             "transactions",
             "coordinator",
+            "imports",
         ];
         names.get(owner.0[0] as usize).unwrap_or(&"unknown")
     }

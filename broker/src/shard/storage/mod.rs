@@ -1,6 +1,7 @@
 //! How the broker's state maps onto ledgers: everything durable is an entry in one.
 
 pub mod catalogue;
+pub mod imports;
 mod index;
 mod inventory;
 pub mod journal;

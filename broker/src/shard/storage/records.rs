@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use crate::model::ids::{Revision, TopicId};
 use crate::model::name::TopicName;
 use crate::model::records::{SubscriptionRecord, TopicRecord};
+use crate::model::time::Wall;
 
 /// A kind of record. Its keys share a prefix.
 pub trait Record: Serialize + DeserializeOwned {
@@ -56,6 +57,17 @@ pub struct ShardRecord {
 
 impl Record for ShardRecord {
     const PREFIX: &'static str = "shard/";
+}
+
+/// A single broker has this once it has sent a whole backup.
+#[derive(Serialize, Deserialize)]
+pub struct BackupRecord {
+    /// When the latest one began, so that it holds all that was confirmed by then.
+    pub began: Wall,
+}
+
+impl Record for BackupRecord {
+    const PREFIX: &'static str = "backup/";
 }
 
 pub type Json = Box<RawValue>;

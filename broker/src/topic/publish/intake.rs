@@ -7,7 +7,7 @@ use super::producer::{Producer, ProducerRequest, cost_of_holding};
 use super::producers::{Admission, Producers};
 use crate::model::client::Library;
 use crate::model::ids::LinkId;
-use crate::model::message::{NewEntry, Publish, SendId};
+use crate::model::message::{NewEntry, Publish, SendId, Sequence};
 use crate::model::policy::limit;
 use crate::model::refusal::{Refusal, Result, ServerError};
 use crate::model::tags;
@@ -19,6 +19,7 @@ use crate::topic::meter::Meter;
 use crate::topic::policy::deduplication::Deduplication;
 use crate::topic::policy::delay::check_delay;
 use crate::topic::policy::quota::{Backlogs, Quota, Verdict};
+use crate::topic::policy::rate::PublishThrottle;
 use crate::topic::view::View;
 
 /// Held sends are taken up to this much at a time, which fits a batch of the store.
@@ -50,7 +51,10 @@ pub struct Intake {
     producers: Producers,
     deduplication: Deduplication,
     quota: Quota,
+    throttle: PublishThrottle,
     clock: StoreClock,
+    /// How many appended entries are not durable yet.
+    unconfirmed: u64,
     /// Something has changed for the producers and the sends that wait.
     may_resume: bool,
     /// Numbers the messages of a non-persistent topic.
@@ -61,8 +65,8 @@ pub struct Intake {
 impl Intake {
     pub fn new(epoch: Option<u64>, last_stored: Wall, deduplication: Deduplication) -> Intake {
         let (producers, clock) = (Producers::in_epoch(epoch), StoreClock::after(last_stored));
-        let (quota, may_resume, unstored, totals) = Default::default();
-        Intake { producers, deduplication, quota, clock, may_resume, unstored, totals }
+        let (quota, throttle, unconfirmed, may_resume, unstored, totals) = Default::default();
+        Intake { producers, deduplication, quota, throttle, clock, unconfirmed, may_resume, unstored, totals }
     }
 
     pub fn producers(&self) -> &Producers {
@@ -71,6 +75,15 @@ impl Intake {
 
     pub fn totals(&self) -> &Totals {
         &self.totals
+    }
+
+    pub fn throttle(&self) -> &PublishThrottle {
+        &self.throttle
+    }
+
+    /// Whether it has no producer, and nothing on its way to the disk.
+    pub fn is_idle(&self) -> bool {
+        self.producers.connected().len() == 0 && !self.producers.is_anyone_waiting() && self.unconfirmed == 0
     }
 
     pub fn last_stored(&self) -> Wall {
@@ -85,6 +98,7 @@ impl Intake {
         if view.policies().deduplication != Some(true) {
             self.deduplication.forget_all(effects);
         }
+        self.throttle.apply_policy(view.policies());
         self.note_backlogs_changed(true);
     }
 
@@ -135,7 +149,15 @@ impl Intake {
         // One that was told to wait sends everything again once it is let in.
         let producer = self.producers.get_mut(link)?;
         let decision = match producer.held.is_empty() {
-            true => decide(view, backlogs, &mut self.quota, &self.deduplication, &producer.info.name, &send),
+            true => decide(
+                view,
+                backlogs,
+                &mut self.quota,
+                &mut self.throttle,
+                &self.deduplication,
+                &producer.info.name,
+                &send,
+            ),
             false => Decision::Hold,
         };
         self.carry_out(view, link, send, decision, effects)
@@ -157,7 +179,7 @@ impl Intake {
                 effects.push(Effect::Reply(link, Reply::Receipt(id, None)));
                 return None;
             }
-            Decision::Hold => self.producers.hold(view, link, send, effects),
+            Decision::Hold => self.producers.hold(view, link, send, self.throttle.retry_at().is_some(), effects),
             Decision::Refuse(refusal) => self.refuse(link, id, refusal, effects),
             Decision::OverQuota { refusal, is_delayed } => {
                 self.refuse_over_quota(link, id, refusal, is_delayed, effects)
@@ -201,7 +223,34 @@ impl Intake {
         receipt: Option<(LinkId, SendId)>,
         effects: &mut Effects,
     ) {
-        let stored = self.clock.stamp(view.now.wall, view.log_end, view.entries.runs());
+        self.append_as_of(view, view.now.wall, entry, label, receipt, effects);
+    }
+
+    /// An entry from another broker keeps its age, and deduplication goes on from its sequence ids.
+    pub fn import(&mut self, view: &View, entry: NewEntry, sequence: &Sequence, label: Label, effects: &mut Effects) {
+        let is_deduplicated = view.policies().deduplication == Some(true) && entry.description.ends_a_message();
+        if let Some(name) = sequence.origin.as_ref().filter(|_| is_deduplicated) {
+            self.deduplication.record(
+                name,
+                sequence.highest.max(self.deduplication.last_sequence_id(name)),
+                view.now.wall,
+            );
+        }
+        let published = Some(entry.description.publish_time).filter(|&time| time > Wall(0)).unwrap_or(view.now.wall);
+        self.append_as_of(view, published.max(self.clock.last()).min(view.now.wall), entry, label, None, effects);
+    }
+
+    fn append_as_of(
+        &mut self,
+        view: &View,
+        time: Wall,
+        entry: NewEntry,
+        label: Label,
+        receipt: Option<(LinkId, SendId)>,
+        effects: &mut Effects,
+    ) {
+        self.unconfirmed += 1;
+        let stored = self.clock.stamp(time, view.log_end, view.entries.runs());
         let mut tags = tags::describe(&entry.description, view.now.wall, stored);
         match label {
             Label::Plain => {}
@@ -215,6 +264,7 @@ impl Intake {
     pub fn note_durable(&mut self, now: Now, arrived: &Arrived) {
         self.quota.note_durable(arrived.size.bytes, arrived.delayed_size.bytes);
         self.totals.entries += arrived.size.entries;
+        self.unconfirmed -= arrived.size.entries;
         self.totals.published.add(now, arrived.size.weight, arrived.size.bytes);
     }
 
@@ -275,7 +325,14 @@ impl Intake {
 
     /// Takes some held sends, a producer at a time in turns, and then lets in the producers that wait.
     /// Returns whether it had anything to look at. The batch has to be ended before anything else is written.
-    pub fn resume(&mut self, view: &View, backlogs: &dyn Backlogs, effects: &mut Effects) -> bool {
+    pub fn resume(
+        &mut self,
+        view: &View,
+        backlogs: &dyn Backlogs,
+        unstored: &mut Vec<Unstored>,
+        effects: &mut Effects,
+    ) -> bool {
+        self.may_resume |= self.throttle.take_retry(view.now.steady);
         let is_challenge_over = self.producers.next_deadline().is_some_and(|until| until <= view.now.steady);
         if !((std::mem::take(&mut self.may_resume) || is_challenge_over) && self.producers.is_anyone_waiting()) {
             return false;
@@ -285,12 +342,14 @@ impl Intake {
             let Some(name) = self.producers.get_mut(link).map(|producer| producer.info.name.clone()) else { continue };
             let mut decision = Decision::Hold;
             let may_go = |send: &Publish| {
-                decision = decide(view, backlogs, &mut self.quota, &self.deduplication, &name, send);
+                decision =
+                    decide(view, backlogs, &mut self.quota, &mut self.throttle, &self.deduplication, &name, send);
                 !matches!(decision, Decision::Hold)
             };
             if let Some(send) = self.producers.take_held(link, may_go) {
                 resumed_bytes += cost_of_holding(&send);
-                self.carry_out(view, link, send, decision, effects);
+                unstored.extend(self.carry_out(view, link, send, decision, effects));
+                self.producers.ask_for_dropped(link, effects);
             }
             if resumed_bytes >= RESUMED_BYTES_MAX {
                 break;
@@ -309,6 +368,7 @@ impl Intake {
 
     pub fn add_deadline(&self, now: Now, deadline: &mut Deadline) {
         deadline.at_steady(now, self.producers.next_deadline());
+        deadline.at_steady(now, self.throttle.retry_at());
     }
 }
 
@@ -331,6 +391,7 @@ fn check(view: &View, NewEntry { bytes, description }: &NewEntry) -> Result<()> 
     if let Some(most) = most.filter(|&most| bytes.len() as u64 > most) {
         return Err(Refusal::invalid(format!("the message has {} bytes, and this topic takes {most}", bytes.len())));
     }
+    view.policies().check_encryption(description.is_encrypted)?;
     description.transaction.map_or(Ok(()), |id| view.transactions.check_send(id))?;
     check_delay(view.policies(), description.deliver_at, view.now.wall)
 }
@@ -339,14 +400,15 @@ fn decide(
     view: &View,
     backlogs: &dyn Backlogs,
     quota: &mut Quota,
+    throttle: &mut PublishThrottle,
     seen: &Deduplication,
     producer: &str,
     send: &Publish,
 ) -> Decision {
-    let description = match &send.entry {
+    let entry @ NewEntry { description, .. } = match &send.entry {
         Ok(entry) if entry.description.is_marker => return Decision::Ignore { duplicates: 0 },
         Ok(entry) => match check(view, entry) {
-            Ok(()) => &entry.description,
+            Ok(()) => entry,
             Err(refusal) => return Decision::Refuse(refusal),
         },
         Err(refusal) => return Decision::Refuse(refusal.clone()),
@@ -356,10 +418,11 @@ fn decide(
     }
     let is_delayed = description.deliver_at > view.now.wall;
     match quota.verdict(view, backlogs, is_delayed) {
-        Verdict::Accept => Decision::Store,
+        Verdict::Accept => {}
         // The rest of a chunked message passes: its start is of no use to anyone without it.
-        _ if description.is_later_chunk() && !view.host.is_disk_full() => Decision::Store,
-        Verdict::Hold(_) => Decision::Hold,
-        Verdict::Refuse(refusal) => Decision::OverQuota { refusal, is_delayed },
+        _ if description.is_later_chunk() && !view.host.is_disk_full() => {}
+        Verdict::Hold(_) => return Decision::Hold,
+        Verdict::Refuse(refusal) => return Decision::OverQuota { refusal, is_delayed },
     }
+    if throttle.admit(view.now.steady, entry) { Decision::Store } else { Decision::Hold }
 }

@@ -48,14 +48,16 @@ pub struct Producer {
     pub info: ProducerRequest,
     pub since: Wall,
     pub meter: Meter,
-    /// Sends that wait for the backlog to shrink.
+    /// Sends that wait for the backlog to shrink, or for the publish rate.
     pub held: VecDeque<Publish>,
     pub held_bytes: u64,
+    /// The first send that found no room behind those. All later ones are dropped too, until it is closed.
+    pub first_dropped: Option<u64>,
 }
 
 impl Producer {
     pub fn new(info: ProducerRequest, since: Wall) -> Producer {
-        Producer { info, since, meter: Meter::default(), held: VecDeque::new(), held_bytes: 0 }
+        Producer { info, since, meter: Meter::default(), held: VecDeque::new(), held_bytes: 0, first_dropped: None }
     }
 
     pub fn is_exclusive(&self) -> bool {

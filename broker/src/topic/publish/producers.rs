@@ -256,7 +256,8 @@ impl Producers {
             self.by_name.remove(&producer.info.name);
             self.holding.remove(&link);
             self.held_bytes -= producer.held_bytes;
-            first_dropped = producer.held.front().map(|send| send.id.sequence_id).or(unanswered);
+            first_dropped =
+                producer.held.front().map(|send| send.id.sequence_id).or(unanswered).or(producer.first_dropped);
         } else {
             self.waiting.retain(|producer| producer.info.link != link);
             self.challengers.retain(|challenger| challenger.producer.info.link != link);
@@ -300,12 +301,20 @@ impl Producers {
         [later, earlier].concat()
     }
 
-    /// Keeps a send until the backlog has shrunk. Without room for it, the client has to keep it.
-    pub fn hold(&mut self, view: &View, link: LinkId, mut send: Publish, effects: &mut Effects) {
+    /// Keeps a send until it may be stored. Without room for it, the client has to keep it.
+    pub fn hold(&mut self, view: &View, link: LinkId, mut send: Publish, is_throttled: bool, effects: &mut Effects) {
         let (cost, producer) = (cost_of_holding(&send), self.connected.get_mut(&link).expect("it is connected"));
+        if producer.first_dropped.is_some() {
+            return;
+        }
         if producer.held_bytes + cost > HELD_BYTES_PER_PRODUCER
             || self.held_bytes + cost > view.host.room_for_held_sends()
         {
+            // Closed now, it would come back at once with all of them again.
+            if is_throttled && !producer.held.is_empty() {
+                producer.first_dropped = Some(send.id.sequence_id);
+                return;
+            }
             return self.close(link, Some(send.id.sequence_id), effects);
         }
         // Copied, so that it does not keep the connection's whole buffer alive.
@@ -316,6 +325,17 @@ impl Producers {
         producer.held_bytes += cost;
         self.held_bytes += cost;
         self.holding.insert(link);
+    }
+
+    /// Once its held sends are through, has its client repeat those that were dropped behind them.
+    pub fn ask_for_dropped(&mut self, link: LinkId, effects: &mut Effects) {
+        if self
+            .connected
+            .get(&link)
+            .is_some_and(|producer| producer.held.is_empty() && producer.first_dropped.is_some())
+        {
+            self.close(link, None, effects);
+        }
     }
 
     /// The producer's first held send, if `may_go` says so of it.

@@ -18,6 +18,8 @@ use crate::topic::policy::delay::{DueKey, DueQueue};
 pub struct ConsumerRequest {
     pub link: LinkId,
     pub client: Arc<Client>,
+    /// The client's number for it.
+    pub number: u64,
     pub name: String,
     /// Lower goes first.
     pub priority: i32,

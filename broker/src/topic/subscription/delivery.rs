@@ -15,6 +15,7 @@ use crate::topic::context::Row;
 use crate::topic::effect::{Delivery, Effect, Effects, ReadPurpose};
 use crate::topic::policy::dead_letter::DeadLettering;
 use crate::topic::policy::delay::{DueKey, Overtaken};
+use crate::topic::policy::rate::DispatchThrottles;
 use crate::topic::policy::ttl;
 use crate::topic::view::View;
 
@@ -42,6 +43,7 @@ pub struct Outcome {
     pub bytes: usize,
     /// Delayed messages that were sent before their time, as their subscription type asks.
     pub early: u64,
+    pub is_throttled: bool,
 }
 
 /// What became of an entry, or of a round.
@@ -62,6 +64,7 @@ pub struct Run<'a> {
     pub cursor: &'a Cursor,
     pub lettering: &'a mut DeadLettering,
     pub overtaken: &'a mut Overtaken,
+    pub throttles: DispatchThrottles<'a>,
     pub effects: &'a mut Effects,
     pub outcome: Outcome,
 }
@@ -98,6 +101,8 @@ impl Run<'_> {
             wanted = if self.outcome.bytes > sent_before { self.entries_wanted() } else { ENTRIES_PER_ROUND };
         }
         self.dispatcher.was_cut_short = progress != Progress::Stop;
+        self.outcome.is_throttled = self.throttles.has_stopped;
+        deadline.at_steady(now, self.throttles.retry_at);
 
         let Dispatcher { queue, read_ahead, consumers, .. } = &mut *self.dispatcher;
         queue.due.fill(view.index, view.schedule.times(), now.wall + DUE_LEAD_MS);
@@ -228,6 +233,7 @@ impl Run<'_> {
                     let is_in_line = consumer.is_listening() && !consumer.is_next(position, due_key);
                     self.dispatcher.consumers.park(link, position, due_key, is_in_line);
                 }
+                Route::To(_) if !self.throttles.allow(self.view.now.steady) => return Progress::Stop,
                 Route::To(link) => match self.view.host.room(link) {
                     0 => {
                         self.dispatcher.consumers.change(link, |consumer| consumer.is_stalled = true);
@@ -362,6 +368,7 @@ impl Run<'_> {
         dispatcher.highest_sent = dispatcher.highest_sent.max(position);
         dispatcher.last_sent = (messages, bytes.max(1));
         self.lettering.suspects.sent(now);
+        self.throttles.take(now.steady, messages.into(), bytes as u64);
         self.outcome.messages += u64::from(messages);
         self.outcome.bytes += bytes;
         if due > now.wall {

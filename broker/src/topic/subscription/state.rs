@@ -28,6 +28,7 @@ use crate::topic::meter::Meter;
 use crate::topic::policy::dead_letter::{AutoReplay, DeadLettering, Mover, Outgoing, ReplayOrder};
 use crate::topic::policy::delay::{DueKey, Overtaken};
 use crate::topic::policy::quota;
+use crate::topic::policy::rate::{DispatchThrottles, Throttle, TopicDispatch};
 use crate::topic::policy::subscription_expiry::Idleness;
 use crate::topic::subscription::routing::{Route, slot_of};
 use crate::topic::transactions::{Claim, Claims};
@@ -94,6 +95,9 @@ pub struct Subscription {
     auto_replay: AutoReplay,
     overtaken: Overtaken,
     idleness: Idleness,
+    throttle: Throttle,
+    /// Its last run ended at a dispatch rate.
+    is_throttled: bool,
     dispatcher: Option<Box<Dispatcher>>,
     /// The type of its last consumer.
     last_kind: Option<SubscriptionType>,
@@ -132,6 +136,8 @@ impl Subscription {
             auto_replay: AutoReplay::recover(record.version.clone(), record.replay_owed_before),
             overtaken: Overtaken { below: overtaken_below, entries: PositionSet::default() },
             idleness: Idleness::new(view.now.steady, record.idle_ms),
+            throttle: Throttle::default(),
+            is_throttled: false,
             dispatcher: None,
             last_kind: record.kind,
             expected_back: None,
@@ -167,6 +173,10 @@ impl Subscription {
 
     pub fn counts(&self) -> &Counts {
         &self.counts
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        self.is_throttled && self.dispatcher.is_some()
     }
 
     pub fn letter_policy(&self) -> Option<&DeadLetterPolicy> {
@@ -242,6 +252,7 @@ impl Subscription {
             in_hand |= dispatcher.consumers.held();
         }
         self.lettering.set_policy(policy, &in_hand, view.now);
+        self.throttle.set_rate(view.policy.dispatch_rate_of(&self.name));
         self.rebuild_dispatcher(view);
         self.retry_errands();
         let version = self.consumers().next_back().and_then(|newest| self.version_of(&newest.info)).cloned();
@@ -740,7 +751,14 @@ impl Subscription {
 
     // Delivering.
 
-    fn deliver(&mut self, view: &View, effects: &mut Effects, deadline: &mut Deadline) {
+    fn deliver(
+        &mut self,
+        view: &View,
+        shared: &mut TopicDispatch,
+        published: &Meter,
+        effects: &mut Effects,
+        deadline: &mut Deadline,
+    ) {
         let Some(dispatcher) = &mut self.dispatcher else { return };
         let run = Run {
             view,
@@ -750,10 +768,12 @@ impl Subscription {
             cursor: self.backlog.cursor(),
             lettering: &mut self.lettering,
             overtaken: &mut self.overtaken,
+            throttles: DispatchThrottles::new(self.record.id, &mut self.throttle, shared, published, view.now),
             effects,
             outcome: Outcome::default(),
         };
-        let Outcome { expired, unwanted, messages, bytes, early } = run.deliver(deadline);
+        let Outcome { expired, unwanted, messages, bytes, early, is_throttled } = run.deliver(deadline);
+        self.is_throttled = is_throttled;
         deadline.at_steady(view.now, dispatcher.consumers.next_overdue());
         deadline.at_steady(view.now, self.lettering.suspects.next_widening());
         if early > 0 && self.counts.early == 0 && self.is_durable && dispatcher.kind.is_ordered() {
@@ -853,12 +873,19 @@ impl Subscription {
     }
 
     /// Delivers, saves and asks for errands as far as is due. Returns whether there is more to do at once.
-    pub(super) fn run(&mut self, view: &View, effects: &mut Effects, deadline: &mut Deadline) -> bool {
+    pub(super) fn run(
+        &mut self,
+        view: &View,
+        shared: &mut TopicDispatch,
+        published: &Meter,
+        effects: &mut Effects,
+        deadline: &mut Deadline,
+    ) -> bool {
         if self.letter_policy().is_some() {
             self.watch_failures(view);
             deadline.at_wall(self.lettering.failures.next_retry());
         }
-        self.deliver(view, effects, deadline);
+        self.deliver(view, shared, published, effects, deadline);
         self.start_errands(view, effects, deadline);
         if let Some(lifetime) = view.policies().subscription_lifetime_ms().filter(|_| self.is_durable) {
             if self.idleness.next_save(lifetime).is_some_and(|due| due <= view.now.steady) {

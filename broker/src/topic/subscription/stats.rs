@@ -38,6 +38,7 @@ pub fn subscription_figures(view: &View, subscription: &Subscription) -> Subscri
         msg_backlog_no_delayed: size.weight - delayed.min(size.weight),
         unacked_messages: unacknowledged,
         blocked_subscription_on_unacked_msgs: limit.is_some_and(|most| unacknowledged >= most),
+        blocked_on_dispatch_rate: subscription.is_throttled(),
         msg_rate_out,
         msg_throughput_out,
         msg_out_counter: counts.delivered.messages,

@@ -10,20 +10,22 @@ use super::consumer::{Consumer, ConsumerRequest};
 use super::state::{Departure, Resume, Subscription};
 use crate::model::ids::{LinkId, SubscriptionId};
 use crate::model::name::{check_properties, check_subscription};
-use crate::model::policy::{capped, limit};
+use crate::model::policy::limit;
 use crate::model::records::{Properties, SubscriptionRecord};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::stats::{HeldBy, Hold};
 use crate::model::subscription_type::SubscriptionType;
-use crate::model::time::{Deadline, Wall};
+use crate::model::time::{Deadline, Now, Wall};
 use crate::topic::context::Index;
 use crate::topic::effect::Effects;
 use crate::topic::entries::{SLICE_ENTRIES, open_size};
 use crate::topic::holder::{HoldChanges, Holder, hold};
 use crate::topic::journal::Journaled;
+use crate::topic::meter::Meter;
+use crate::topic::policy::rate::{SubscribeThrottle, TopicDispatch};
 use crate::topic::view::View;
 
-const SUBSCRIPTIONS_MAX: usize = 10_000;
+const SUBSCRIPTIONS_MAX: u64 = 10_000;
 /// What looking at one subscription counts for in a slice of work.
 const ENTRIES_PER_LOOK: u64 = 64;
 
@@ -93,6 +95,8 @@ pub struct Subscriptions {
     by_name: BTreeMap<String, SubscriptionId>,
     by_consumer: BTreeMap<LinkId, SubscriptionId>,
     agenda: Agenda,
+    dispatch_rate: TopicDispatch,
+    subscribe_rate: SubscribeThrottle,
     /// Messages and bytes delivered by subscriptions that are gone.
     delivered_by_former: (u64, u64),
 }
@@ -163,6 +167,12 @@ impl Subscriptions {
         }
     }
 
+    pub fn apply_policy(&mut self, view: &View) {
+        self.dispatch_rate.apply_policy(view.policies());
+        self.change_all(|subscription| subscription.apply_policy(view));
+        self.run_all_soon();
+    }
+
     pub fn run_all_soon(&mut self) {
         for slot in self.slots.values_mut() {
             self.agenda.note_change(slot, true);
@@ -200,8 +210,8 @@ impl Subscriptions {
         if self.by_name.contains_key(name) {
             return Err(Refusal::conflict(format!("Subscription {name:?} already exists on {}", view.name)));
         }
-        let most = capped(view.settings.restrictions.subscriptions_per_topic, SUBSCRIPTIONS_MAX);
-        if self.len() >= most {
+        let most = limit(view.policies().subscriptions_per_topic).unwrap_or(SUBSCRIPTIONS_MAX).min(SUBSCRIPTIONS_MAX);
+        if self.len() as u64 >= most {
             return Err(Refusal::precondition(format!("{} has reached the limit of {most} subscriptions", view.name)));
         }
         let (id, start) = (view.host.new_subscription_id(), start.min(view.entries.end()));
@@ -239,6 +249,9 @@ impl Subscriptions {
         if !restrictions.subscription_types[kind as usize] {
             return Err(Refusal::precondition(format!("this broker does not allow {kind} subscriptions")));
         }
+        if view.policies().subscription_types.as_ref().is_some_and(|types| !types.contains(&kind)) {
+            return Err(Refusal::precondition(format!("{name} does not allow {kind} subscriptions")));
+        }
         if let Some(most) =
             limit(view.policies().consumers_per_topic).filter(|&most| self.consumer_count() as u64 >= most)
         {
@@ -255,6 +268,8 @@ impl Subscriptions {
 
     pub fn subscribe(&mut self, view: &View, request: SubscribeRequest, effects: &mut Effects) -> Result<()> {
         check_subscription(&request.subscription)?;
+        let ConsumerRequest { client, name, number, .. } = &request.consumer;
+        self.subscribe_rate.admit(view.policies(), view.now.steady, (client.host(), name, *number))?;
         self.check_room_for_consumer(view, &request)?;
         let SubscribeRequest { subscription: name, kind, is_durable, start, properties, named_start, consumer } =
             request;
@@ -338,22 +353,37 @@ impl Subscriptions {
     }
 
     /// Runs the next subscription that has something to do. Returns whether there was one.
-    pub fn run_next(&mut self, view: &View, may_evict: bool, is_terminated: bool, effects: &mut Effects) -> bool {
+    pub fn run_next(
+        &mut self,
+        view: &View,
+        published: &Meter,
+        may_evict: bool,
+        is_terminated: bool,
+        effects: &mut Effects,
+    ) -> bool {
         while let Some(&(_, id)) = self.agenda.alarms.first().filter(|(alarm, _)| *alarm <= view.now.wall) {
             let slot = self.slots.get_mut(&id).expect("an alarm goes with its subscription");
             self.agenda.set_alarm(slot, None);
             self.agenda.note_change(slot, true);
         }
+        if let Some(id) = self.dispatch_rate.begin_turn(view.now.steady) {
+            match self.slots.get_mut(&id) {
+                Some(slot) => self.agenda.note_change(slot, true),
+                None => self.dispatch_rate.end_turn(id),
+            }
+        }
         let Some(id) = self.agenda.queue.pop_front() else { return false };
         if !self.contains(id) || self.delete_if_abandoned(view, id, effects) {
+            self.dispatch_rate.end_turn(id);
             return true;
         }
         let (slot, mut deadline) = (self.slots.get_mut(&id).expect("the subscription exists"), Deadline::default());
         slot.is_queued = false;
         let subscription = &mut slot.subscription;
         // It delivers once it is within its quota.
-        let has_more =
-            may_evict && subscription.enforce_size_quota(view) || subscription.run(view, effects, &mut deadline);
+        let has_more = may_evict && subscription.enforce_size_quota(view)
+            || subscription.run(view, &mut self.dispatch_rate, published, effects, &mut deadline);
+        self.dispatch_rate.end_turn(id);
         if is_terminated && subscription.backlog().size().entries == 0 {
             subscription.tell_end_of_topic(effects);
         }
@@ -363,8 +393,9 @@ impl Subscriptions {
         true
     }
 
-    pub fn next_alarm(&self) -> Option<Wall> {
-        self.agenda.alarms.first().map(|(alarm, _)| *alarm)
+    pub fn add_deadline(&self, now: Now, deadline: &mut Deadline) {
+        deadline.at_wall(self.agenda.alarms.first().map(|(alarm, _)| *alarm));
+        deadline.at_steady(now, self.dispatch_rate.next_turn(now.steady));
     }
 
     /// Those of `entries` that some reader has not read.

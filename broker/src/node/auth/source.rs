@@ -1,4 +1,4 @@
-//! The key that signs tokens, in each form that Pulsar takes. No message here repeats a key.
+//! Where a key for tokens is, in each form that Pulsar takes. No message here repeats a key.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -6,42 +6,66 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use percent_encoding::percent_decode_str;
+use tokio_rustls::rustls::pki_types::SubjectPublicKeyInfoDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+
+use super::key::VerifyingKey;
 
 /// HS256 needs a key as long as its hash.
 pub const SECRET_BYTES: usize = 32;
 
 #[derive(Clone)]
-pub enum SecretKey {
+pub enum KeySource {
     File(PathBuf),
     Inline(Vec<u8>),
 }
 
-impl SecretKey {
+impl KeySource {
     /// Takes a path, a `file:` or `data:` URL, or the key itself in Base64.
-    pub fn parse(text: &str) -> Result<SecretKey, String> {
+    pub fn parse(text: &str) -> Result<KeySource, String> {
         if let Some(path) = text.strip_prefix("file://").or_else(|| text.strip_prefix("file:")) {
-            return Ok(SecretKey::File(percent_decode_str(path).decode_utf8_lossy().as_ref().into()));
+            return Ok(KeySource::File(percent_decode_str(path).decode_utf8_lossy().as_ref().into()));
         }
         let decode = |base64: &str| BASE64_STANDARD_NO_PAD.decode(base64.trim_end_matches('=')).ok();
         let secret = match text.strip_prefix("data:").map(|url| url.split_once(',')) {
             Some(Some((kind, data))) if kind.ends_with("base64") => decode(data),
             Some(Some((_, data))) => Some(data.into()),
             Some(None) => None,
-            None if is_path(text) => return Ok(SecretKey::File(text.into())),
+            None if is_path(text) => return Ok(KeySource::File(text.into())),
             None => decode(text),
         };
         match secret {
-            Some(secret) if secret.len() >= SECRET_BYTES => Ok(SecretKey::Inline(secret)),
+            Some(secret) if secret.len() >= SECRET_BYTES => Ok(KeySource::Inline(secret)),
             _ => Err(format!("the token key is neither a file nor the Base64 of {SECRET_BYTES} bytes or more")),
         }
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            KeySource::File(path) => Some(path),
+            KeySource::Inline(_) => None,
+        }
+    }
+
+    /// It is X.509's `SubjectPublicKeyInfo`: in DER as Pulsar writes it, or that in Base64 or PEM.
+    pub fn public_key(&self) -> anyhow::Result<VerifyingKey> {
+        let bytes = match self {
+            KeySource::Inline(bytes) => bytes.clone(),
+            KeySource::File(path) => {
+                std::fs::read(path).with_context(|| format!("cannot read the public key {}", path.display()))?
+            }
+        };
+        let from_pem = SubjectPublicKeyInfoDer::from_pem_slice(&bytes).ok().map(|der| der.to_vec());
+        let der = from_pem.or_else(|| BASE64_STANDARD.decode(bytes.trim_ascii()).ok()).unwrap_or(bytes);
+        VerifyingKey::from_der(&der).with_context(|| format!("cannot use the public key {self:?}"))
+    }
+
     /// What the key may be. Pulsar signs with the bytes of a file, whatever they look like, while
     /// Ebbline decodes a file of Base64. The first is the one that Ebbline signs with.
-    pub fn readings(&self) -> anyhow::Result<Vec<Vec<u8>>> {
+    pub fn secrets(&self) -> anyhow::Result<Vec<Vec<u8>>> {
         let path = match self {
-            SecretKey::Inline(secret) => return Ok(vec![secret.clone()]),
-            SecretKey::File(path) => path,
+            KeySource::Inline(secret) => return Ok(vec![secret.clone()]),
+            KeySource::File(path) => path,
         };
         let bytes = std::fs::read(path).with_context(|| format!("cannot read the token key {}", path.display()))?;
         let mut readings = Vec::from_iter(BASE64_STANDARD.decode(bytes.trim_ascii()).ok());
@@ -59,16 +83,16 @@ fn is_path(text: &str) -> bool {
     leads_somewhere || text.contains('.') || text.contains('/') && !text.contains(char::is_uppercase)
 }
 
-impl fmt::Debug for SecretKey {
+impl fmt::Debug for KeySource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            SecretKey::File(path) => write!(f, "{}", path.display()),
-            SecretKey::Inline(_) => f.write_str("(given inline)"),
+            KeySource::File(path) => write!(f, "{}", path.display()),
+            KeySource::Inline(_) => f.write_str("(given inline)"),
         }
     }
 }
 
-impl serde::Serialize for SecretKey {
+impl serde::Serialize for KeySource {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&format_args!("{self:?}"))
     }
