@@ -16,7 +16,8 @@ public final class PulsarAdminLines extends PulsarAdminTool {
         for (String line = lines.readLine(); line != null; line = lines.readLine()) {
             // Its commands remember their flags, so each line gets a new one.
             PulsarAdminLines tool = new PulsarAdminLines(properties);
-            System.out.println("\noutcome\t" + (tool.run(line.split(" ")) ? "ok" : "failed"));
+            // Some of them close stdout.
+            System.err.println("\noutcome\t" + (tool.run(line.split(" ")) ? "ok" : "failed"));
             tool.getPulsarAdminSupplier().get().close();
         }
         System.exit(0);

@@ -18,6 +18,11 @@ MALFORMED = (
     r"|(properties|expireMessages|resetcursor|tenants/acme)( \(\w+\))?$"
 )
 
+LACKED = (
+    r"replicator-?[dD]ispatch|dispatcher-?[pP]ause|offload(Policies|Threshold|Deletion)|entryFilters|resourcegroup|"
+    r"[aA]ffinity|KeysForMetrics|shadowTopics|/persistence\b"
+)
+
 # The row; then patterns for the observation's name, for what Pulsar does, and for what Ebbline does.
 RULES = [
     ("Fields that only Pulsar gives", r"^field \w+Stats \.(recover|.*[sS]napshot|totalAborted)", FIELD_TYPE, ABSENT),
@@ -25,8 +30,23 @@ RULES = [
     ("Geo-replication", r"replicated=true", OK, "405"),
     ("Geo-replication", r"replication.*elsewhere|with replication_clusters", "403", "412|404"),
     ("Further clusters", r"/brokers/elsewhere", "200|list|string", f"405|{ABSENT}"),
-    ("Policies that Ebbline would not enforce", r"^a new namespace with (encr|subscr|max_[ts]|topicD)", OK, "405"),
-    ("Deletion of inactive topics", r"inactiveTopicPolicies.*true", f"{OK}|.*false.*", "405|null"),
+    ("Further clusters", r"/elsewhere/failureDomains", "200|object", f"404|{ABSENT}"),
+    ("Policies that Ebbline would not enforce", rf"^(POST|PUT|pulsar-admin \w+ set-).*({LACKED})", ".*", "405|failed"),
+    ("Policies that Ebbline would not enforce", rf"^(GET|DELETE) .*({LACKED})", ".*", r"204|null|.*Rate.: 0.0}"),
+    ("Other statuses", rf"({LACKED}) \(missing|/missing/(permissions|removeOffload|migration)", ".*", r"404|\[404.*"),
+    ("Other statuses", r"^GET none/metadata|allowedClusters \[|DELETE \S+AuthMode", "200|403|412", "204|404|405|412"),
+    ("Requests that only Ebbline takes", r"get-cluster-migration|ns-isolation-policy list", "failed", "ok"),
+    ("Requests that only Ebbline takes", r"^DELETE NAMESPACE/(encryptionRequired|allowedClusters)", "412", OK),
+    ("A schema's `metadata`", r"^GET t/metadata", "200", "200"),
+    ("A subscription's own dispatch rate without a limit", r"^POST TOPIC/s/dispatchRate .*Msg.: (0|-1),", OK, OK),
+    ("Malformed arguments", r"TypesEnabled ..SIDEWAYS", "500", "400"),
+    ("Fields that only Ebbline gives", r"^DELETE TOPIC/subscriptionTypesEnabled", OK, OK),
+    (
+        "`?applied=true`",
+        r"/(subscriptionTypesEnabled|publishRate|maxSubscriptionsPerTopic)\?applied",
+        r"null|\[]",
+        ".*",
+    ),
     ("Retention with just one limit at 0", r"retention.*(10, .*: 0|: 0, .*: 5)", "400", OK),
     ("A Python send that is refused", r"^refused for its .*Python", '.*"no answer".*', r'.*"Ok"\], "stored": 1.'),
     ("Superseded messages in a batch", r"^compacting batched", r'.*"", .*', r'\["4", "5", "6", "7"\]'),

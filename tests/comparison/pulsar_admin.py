@@ -109,7 +109,7 @@ def run(target, commands, names):
     command = ["java", "-cp", f"{JARS}/*", Path(__file__).with_name("PulsarAdminLines.java"), target.admin_url]
     output = subprocess.run(
         command, input="\n".join(lines), capture_output=True, text=True, errors="replace", check=True
-    ).stdout
+    ).stderr
     for name, outcome in zip(commands, re.findall(r"^outcome\t(\w+)$", output, re.M), strict=True):
         target.observe(f"pulsar-admin {name}", outcome)
 

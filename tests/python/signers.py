@@ -48,8 +48,9 @@ class Provider:
                 provider.requests.append(self.path)
                 document = provider.documents.get(self.path) if provider.is_up else None
                 self.send_response(200 if document else 503)
+                self.send_header("Content-Length", len(body := json.dumps(document).encode()))
                 self.end_headers()
-                self.wfile.write(json.dumps(document).encode())
+                self.wfile.write(body)
 
             def log_message(self, *_):
                 pass

@@ -44,7 +44,7 @@ def test_a_bad_value_is_named_by_its_variable(name, value):
 
 def test_an_unknown_variable_gets_a_warning_unless_kubernetes_or_a_client_has_set_it():
     of_a_service = {"PORT": "tcp://10.0.0.1:6650", "SERVICE_HOST": "10.0.0.1", "PORT_6650_TCP_PORT": 6650}
-    result = check(RETENTON_SIZE="secret", TOKEN="secret", **of_a_service)
+    result = check(RETENTON_SIZE="secret", TOKEN="secret", MY_SCRIPT=1, **of_a_service)
     assert json.loads(result.stdout)["port"] == 6650
-    [warning] = [line for line in result.stderr.splitlines() if "EBBLINE_BINARY" not in line]
+    [warning] = result.stderr.splitlines()
     assert "EBBLINE_RETENTON_SIZE: no such setting" in warning and "secret" not in warning

@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from contextlib import closing
+from functools import partial
 
 import pulsar
 import pytest
@@ -202,10 +203,10 @@ def test_policies_grants_and_partitions_carry_over_and_the_dry_run_names_what_do
 
     said = move.run("--dry-run").stdout
     assert said.splitlines()[1].split()[:4] == [move.name, "1", "1", "30"]
-    assert (f"{move.name}: offloadThreshold" in said) == move.is_from_pulsar and "message ids change" in said
+    assert (f"{move.name}: offload" in said) == move.is_from_pulsar and "message ids change" in said
     assert move.target.call("GET", "/admin/v2/tenants") == ["public"]
     move.run()
-    get = lambda path: move.target.call("GET", path)  # noqa: E731
+    get = partial(move.target.call, "GET")
     assert {path: get(path) for path in policies} == policies
     assert get(namespace)["auth_policies"] == source.call("GET", namespace)["auth_policies"]
     assert get(f"/admin/v2/tenants/{move.tenant}") == {"adminRoles": ["boss"], "allowedClusters": ["new"]}
@@ -303,9 +304,8 @@ def test_acknowledgements_within_batches_are_copied_on_request(move):
 def test_only_committed_messages_are_copied(move):
     topic, raw = move.topic("t", "s"), RawClient(move.source)
     move.client.create_producer(topic).send(b"plain")
-    eventually(
-        lambda: move.source.request("GET", "/admin/v3/transactions/coordinatorStats?coordinatorId=0")[0] == 200, 60
-    )
+    # Pulsar starts a coordinator when it is looked up.
+    move.source.call("GET", "/lookup/v2/topic/persistent/pulsar/system/transaction_coordinator_assign-partition-0")
     raw.write(62, {1: next(raw.ids), 2: 0})
     raw.expect(63)
     raw.create_producer(topic, more={12: 1})
@@ -350,7 +350,7 @@ def test_age_deduplication_dead_letters_and_termination_go_on(move):
     move.run()
     assert move.target.call("GET", f"{move.topics}/t/stats")["oldestBacklogMessageAgeSeconds"] >= 2
     assert move.target.client().create_producer(topic, producer_name="p").last_sequence_id() == 7
-    assert len(json.loads(move.target.cli("dlq", "list", topic, "s", "--json").stdout)) >= 1
+    assert json.loads(move.target.cli("dlq", "list", topic, "s", "--json").stdout)["total"] == 1
     assert move.target.call("GET", f"{move.topics}/t-s-DLQ/internalStats")["state"] == "Terminated"
 
 

@@ -265,8 +265,8 @@ def test_the_grants_in_the_body_of_a_new_namespace_apply(broker, root):
     assert root.call("GET", "/admin/v2/namespaces/public/new/permissions") == {"app": ["produce", "functions"]}
     Role(broker, "app").cli("produce", "public/new/t", "-m", "x")
     narrow = {"auth_policies": {"subscription_auth_roles": {"s": ["app"]}}}
-    status, refusal = root.request("PUT", "/admin/v2/namespaces/public/narrow", narrow)
-    assert status == 405 and "subscription_auth_roles" in refusal["reason"]
+    root.call("PUT", "/admin/v2/namespaces/public/narrow", narrow)
+    assert root.call("GET", "/admin/v2/namespaces/public/narrow/permissions/subscription") == {"s": ["app"]}
 
 
 def test_a_grant_on_a_topic_covers_its_partitions_and_nothing_else(broker, root):

@@ -121,7 +121,7 @@ def test_an_id_of_another_topic_or_a_misspelt_one_skips_nothing(broker, client, 
 
 
 def test_a_route_that_ebbline_lacks_is_refused_by_its_own_name(broker):
-    path = f"{NAMESPACE}/persistence"
+    path = f"{NAMESPACE}/scanOffloadedLedgers"
     for method in ["GET", "POST", "PUT", "DELETE"]:
         assert broker.request(method, path) == (405, {"reason": f"{method} {path} is not supported by Ebbline"})
 
@@ -144,3 +144,12 @@ def test_sequence_ids_from_before_deduplication_was_off_are_forgotten(broker):
         producer.send(wire.entry(b"x"))
         producer.close()
     assert backlog(broker, "t") == 3
+
+
+def test_a_policy_that_ebbline_lacks_reads_as_not_set_and_takes_only_that(broker):
+    path = f"{NAMESPACE}/offloadThreshold"
+    assert [broker.request("PUT", path, value)[0] for value in (1000, 0, None, -1)] == [405, 405, 405, 204]
+    assert broker.call("GET", path) == -1 and broker.call("GET", f"{NAMESPACE}/offloadPolicies") is None
+    assert broker.request("GET", "/admin/v2/namespaces/public/missing/offloadPolicies")[0] == 404
+    broker.call("PUT", f"{TOPICS}/local")
+    assert broker.call("GET", f"{TOPICS}/local/offload")["status"] == "NOT_RUN"

@@ -37,14 +37,17 @@ async fn offload(call: Call) -> Reply {
 }
 
 async fn offload_status(call: Call) -> Reply {
-    need_bucket(&call)?;
     let (waiting, end) = call.ask(FirstUnuploaded {}).await?;
     let usage = call.node.router.ask_shard(call.topic()?.address.shard, &UsageOfShard {}).await?;
-    let first = waiting.unwrap_or(end);
+    let (status, first) = match waiting {
+ _ if usage.bucket_url.is_none() => ("NOT_RUN", json!([-1, -1])),
+ Some(first) => ("RUNNING", json!([first.ledger, first.entry])),
+ None => ("SUCCESS", json!([end.ledger, end.entry])),
+};
     json(json!({
-        "status": if waiting.is_some() { "RUNNING" } else { "SUCCESS" },
+        "status": status,
         "lastError": usage.bucket_trouble.unwrap_or_default(),
-        "firstUnoffloadedMessage": { "ledgerId": first.ledger, "entryId": first.entry, "partitionIndex": -1 },
+        "firstUnoffloadedMessage": { "ledgerId": first[0], "entryId": first[1], "partitionIndex": -1 },
     }))
 }
 

@@ -20,6 +20,12 @@ fn key_of(name: &str) -> Option<&'static str> {
     keys::own_names().find(|key| is_spelt(key) || is_spelt(as_flag(key)))
 }
 
+/// Scripts have variables of their own that start the same way, and those are nobody's mistake.
+fn resembles_a_setting(name: &str) -> bool {
+    let mut words = keys::own_names().flat_map(|key| key.split(['.', '-']));
+    words.any(|word| name.split('_').any(|own| own.eq_ignore_ascii_case(word)))
+}
+
 /// Kubernetes sets `EBBLINE_PORT=tcp://…` and the like in every pod, for a service that is named `ebbline`.
 fn is_of_a_service(name: &str, value: &str) -> bool {
     value.starts_with("tcp://") || name.contains("_TCP") || name.contains("SERVICE_")
@@ -34,7 +40,8 @@ pub fn apply(draft: &mut Draft, variables: impl Iterator<Item = (OsString, OsStr
         match key_of(name) {
             _ if NO_SETTINGS.contains(&name) || is_of_a_service(name, value) => {}
             Some(key) => settings.push((key, name.to_owned(), value.to_owned())),
-            None => warnings.push(format!("{PREFIX}{}: no such setting", shown(name))),
+            None if resembles_a_setting(name) => warnings.push(format!("{PREFIX}{}: no such setting", shown(name))),
+            None => {}
         }
     }
     // `tls.cert` then comes before the two ports, which can still turn it off.

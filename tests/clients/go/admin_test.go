@@ -39,7 +39,8 @@ func TestAdminReadsEverythingOfANewTopicAndNamespace(t *testing.T) {
 	s.Greater(s.callGetters(s.admin.Topics(), []any{s.adminTopic()}, "GetPartitionedStats"), 30)
 
 	names := []any{s.namespace, *must(utils.GetNamespaceName(s.namespace))(s)}
-	s.Greater(s.callGetters(s.admin.Namespaces(), names, "GetNamespaces"), 30)
+	// Pulsar too answers null for the older schema strategy, which this library takes for an error.
+	s.Greater(s.callGetters(s.admin.Namespaces(), names, "GetNamespaces", "GetSchemaAutoUpdateCompatibilityStrategy"), 30)
 }
 
 func TestAdminSetsRatesCapsAndGrants(t *testing.T) {

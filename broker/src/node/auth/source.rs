@@ -55,8 +55,9 @@ impl KeySource {
                 std::fs::read(path).with_context(|| format!("cannot read the public key {}", path.display()))?
             }
         };
-        let from_pem = SubjectPublicKeyInfoDer::from_pem_slice(&bytes).ok().map(|der| der.to_vec());
-        let der = from_pem.or_else(|| BASE64_STANDARD.decode(bytes.trim_ascii()).ok()).unwrap_or(bytes);
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let from_pem = SubjectPublicKeyInfoDer::from_pem_slice(bytes).ok().map(|der| der.to_vec());
+        let der = from_pem.or_else(|| BASE64_STANDARD.decode(bytes.trim_ascii()).ok()).unwrap_or(bytes.into());
         VerifyingKey::from_der(&der).with_context(|| format!("cannot use the public key {self:?}"))
     }
 
