@@ -1,73 +1,132 @@
-// Chooses the page from the address, and keeps it fresh.
+// The frame around every page: signing in, choosing the page from the address, and the warning when it is out of date.
 
-import { Refusal, token, Topic } from "./api.js";
-import { card, el, faint, reason } from "./dom.js";
-import { overview } from "./overview.js";
-import { topicPage } from "./topic.js";
+import { useEffect, useErrorBoundary, useMemo, useState } from "./vendor/hooks.js";
+import { Fragment, h, render } from "./vendor/preact.js";
+import { useAddress } from "./kit/address.js";
+import { get, Namespace, reason, Refusal, token, Topic } from "./kit/api.js";
+import { closeDialog } from "./kit/dialog.js";
+import { useLive, useTrouble } from "./kit/live.js";
+import { button, card, faint, link, warning } from "./kit/parts.js";
+import { ClusterPage } from "./pages/cluster.js";
+import { NamespacePage, Overview } from "./pages/overview.js";
+import { SubscriptionPage } from "./pages/subscription.js";
+import { TopicPage } from "./pages/topic.js";
 
-const REFRESH_MS = 2000;
+/** @typedef {{ role: string, isSuperuser: boolean, tenants: string[], namespaces: string[] }} Session */
+/** The keys of the address that choose the page. The others are state within it.
+ * @typedef {{ topic: string | null, subscription: string | null, namespace: string | null, page: string | null }} Place */
 
-const [page, trouble, forget] = ["page", "trouble", "forget"].map(
-  (id) => /** @type {HTMLElement} */ (document.getElementById(id)),
-);
-/** @type {import("./dom.js").View[]} */
-let views = [];
-let [isRefreshing, isStale] = [false, false];
-
-/** @param {string} why */
-function askForToken(why) {
-  // What a header cannot carry is no token.
-  const input = el("input", { type: "password", required: true, ariaLabel: "Token", pattern: String.raw`\s*[!-~]+\s*` });
-  const onsubmit = (/** @type {Event} */ event) => {
+/** @param {{ why: string, changeToken: (token?: string) => void }} props */
+function SignIn({ why, changeToken }) {
+  const onSubmit = (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
-    token.set(input.value.trim());
-    open();
+    changeToken(String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("token")).trim());
   };
-  const form = el("form", { className: "row", onsubmit }, input, el("button", { className: "primary" }, "Sign in"));
-  views = [];
-  trouble.textContent = token.get() ? why : "";
-  page.replaceChildren(card("This broker needs a token", [], faint("It is kept until this tab closes."), form));
-  input.focus();
+  // What a header cannot carry is no token.
+  const pattern = String.raw`\s*[!-~]+\s*`;
+  const input = h("input", {
+    type: "password",
+    name: "token",
+    required: true,
+    autofocus: true,
+    "aria-label": "Token",
+    pattern,
+  });
+  return card(
+    "This broker needs a token",
+    [],
+    why && h("p", { class: "error", role: "alert" }, why),
+    faint("Use a superuser's, or a tenant admin's. It is kept until this tab closes."),
+    h("form", { class: "row", onSubmit }, input, h("button", { class: "primary" }, "Sign in")),
+  );
 }
 
-/** One refresh runs at a time, so that an old answer never replaces a newer one. */
-async function refresh() {
-  isStale = true;
-  if (isRefreshing) return;
-  isRefreshing = true;
-  while (isStale && views.length) {
-    isStale = false;
-    const shown = views;
-    const outcomes = await Promise.allSettled(shown.map((view) => view.refresh()));
-    if (shown !== views) continue;
-    const error = outcomes.find((outcome) => outcome.status === "rejected")?.reason;
-    trouble.textContent = error ? reason(error) : "";
-    if (error instanceof Refusal && error.status === 401) askForToken(error.message);
-  }
-  isRefreshing = false;
+/** @param {{ place: Place, session: Session }} props */
+function ChosenPage({ place, session }) {
+  const topic = useMemo(() => place.topic !== null && new Topic(place.topic), []);
+  if (topic)
+    return place.subscription === null
+      ? h(TopicPage, { topic })
+      : h(SubscriptionPage, { topic, name: place.subscription });
+  if (place.namespace !== null) return h(NamespacePage, { namespace: new Namespace(place.namespace) });
+  return place.page === "cluster" ? h(ClusterPage, null) : h(Overview, session);
 }
 
-function open() {
-  const address = new URLSearchParams(location.hash.slice(1));
-  const name = address.get("topic");
-  document.querySelector("dialog")?.close();
-  document.title = name ? `${name} · Ebbline` : "Ebbline";
-  forget.hidden = !token.get();
+/** An address can name something that is no topic at all. @param {{ place: Place, session: Session }} props */
+function Page(props) {
+  const [error] = useErrorBoundary((thrown) => {
+    if (!(thrown instanceof Refusal)) reportError(thrown);
+  });
+  const { topic, subscription, namespace } = props.place;
+  useEffect(() => {
+    document.title = [subscription, topic, namespace, "Ebbline"].filter(Boolean).join(" · ");
+    return closeDialog;
+  }, []);
+  return error ? h("div", { role: "alert" }, warning(reason(error))) : h(ChosenPage, props);
+}
+
+/** A refusal of the token is an answer, not trouble. @returns {Promise<Session | { refusal: string }>} */
+async function loadSession() {
   try {
-    views = name ? topicPage(new Topic(name), address.get("subscription")) : overview();
+    const session = await get("ebbline/v1/session");
+    if (session.isSuperuser || session.tenants.length) return session;
+    return { refusal: `The role "${session.role}" is neither a superuser nor an admin of a tenant.` };
   } catch (error) {
-    views = [];
-    trouble.textContent = reason(error);
+    if (error instanceof Refusal && error.status === 401) return { refusal: token.get() ? error.message : "" };
+    throw error;
   }
-  page.replaceChildren(...views.map((view) => view.node));
-  void refresh();
 }
 
-forget.onclick = () => {
-  token.forget();
-  open();
-};
-addEventListener("hashchange", open);
-addEventListener("changed", refresh);
-setInterval(() => document.hidden || refresh(), REFRESH_MS);
-open();
+/** @param {{ changeToken: (token?: string) => void }} props */
+function Frame({ changeToken }) {
+  const [address, answer, trouble] = [useAddress(), useLive(loadSession, []), useTrouble()];
+  const session = answer && "role" in answer ? answer : undefined;
+  const [topic, subscription, namespace, page] = ["topic", "subscription", "namespace", "page"].map((key) =>
+    address.get(key),
+  );
+  const place = { topic, subscription, namespace, page };
+  const header = h(
+    "header",
+    null,
+    h("a", { class: "brand", href: "#" }, h("img", { src: "console/icon.svg", alt: "" }), "Ebbline"),
+    session &&
+      h("nav", { class: "row spaced" }, link("#", "Topics"), session.isSuperuser && link("#page=cluster", "Cluster")),
+    h("span", { id: "trouble", role: "alert" }, trouble ? reason(trouble) : ""),
+    token.get() && session && faint(session.role),
+    token.get() && button("Forget token", () => changeToken()),
+  );
+  const content = session
+    ? h(Page, { key: JSON.stringify(place), place, session })
+    : answer && "refusal" in answer && h(SignIn, { why: answer.refusal, changeToken });
+  return h(Fragment, null, header, h("main", { class: trouble ? "stale" : "" }, content));
+}
+
+/** Another token starts everything afresh, so that nothing of the former role stays on the page. */
+function App() {
+  const [signIns, setSignIns] = useState(0);
+  const changeToken = (/** @type {string | undefined} */ value) => {
+    if (value) token.set(value);
+    else token.forget();
+    setSignIns(signIns + 1);
+  };
+  return h(Frame, { key: signIns, changeToken });
+}
+
+/** When the element with the focus goes, as a replayed row does, its card takes over. The keyboard goes on from there.
+ * @param {HTMLElement} root */
+function keepFocusNear(root) {
+  /** @type {{ element?: Element, card?: HTMLElement | null }} */
+  let last = {};
+  root.addEventListener("focusin", ({ target }) => {
+    if (target instanceof Element) last = { element: target, card: target.closest("section") };
+  });
+  const rescue = () => {
+    if (document.activeElement === document.body && last.element?.isConnected === false)
+      last.card?.focus({ preventScroll: true });
+  };
+  new MutationObserver(rescue).observe(root, { childList: true, subtree: true });
+}
+
+const root = /** @type {HTMLElement} */ (document.getElementById("app"));
+keepFocusNear(root);
+render(h(App, null), root);

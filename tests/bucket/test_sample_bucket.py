@@ -22,4 +22,4 @@ def test_the_bucket_opens_whole(broker, minio, tmp_path, has_directory):
     broker.cli("dump", "s3://data/bucket", "--verify")
     broker.flags += ("--object-store", "s3://data/bucket")
     broker.start()
-    check_whole(broker)
+    check_whole(broker, 2)

@@ -17,4 +17,4 @@ def test_the_cluster_opens_whole(start_cluster, etcd, minio, tmp_path):
         etcd.control("put", key.replace("bucket/", "c/", 1), value)
     cluster = start_cluster(etcd)
     assert not cluster.status(cluster.nodes[0])["metadataOutdated"]
-    check_whole(cluster)
+    check_whole(cluster, 2)

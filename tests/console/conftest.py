@@ -1,8 +1,10 @@
 import os
 import shutil
+import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from traffic import TOPICS, subscribe
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
@@ -32,3 +34,23 @@ def page(browser, request):
         page.screenshot(path=f"{directory}/{request.node.name}.png", full_page=True)
     page.close()
     assert wrong == []
+
+
+@pytest.fixture
+def traffic(broker):
+    """Keeps messages flowing through the subscription `live` of the partitioned topic `clicks`."""
+    broker.call("PUT", f"{TOPICS}/clicks/partitions", 3)
+    is_over, client = threading.Event(), broker.client()
+    consumer = subscribe(client, "clicks", "live", consumer_name="worker")
+    producer = client.create_producer("clicks", producer_name="website")
+
+    def flow():
+        while not is_over.wait(0.02):
+            producer.send(b"x" * 500)
+            consumer.acknowledge(consumer.receive(15_000))
+
+    thread = threading.Thread(target=flow)
+    thread.start()
+    yield
+    is_over.set()
+    thread.join()

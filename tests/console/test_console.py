@@ -1,186 +1,106 @@
-"""The web console in a real browser, against a real broker."""
+"""The web console in a real browser, against a real broker: its frame, and what every page must do."""
 
+import os
 import re
-from urllib.parse import quote, urlencode
+import signal
+from urllib.parse import quote
 
-import pytest
-from harness import eventually, receive, texts
-from letterbox import NAMESPACE as OWN_NAMESPACE
-from letterbox import PREFIX, Box
+from browsing import confirm, press, rows, section, sign_in, tile, visit
 from letterbox import TOPICS as OWN
 from playwright.sync_api import expect
-from roles import key_file, token
-from traffic import NAMESPACE, TOPICS, backlog, create_subscription, numbered, publish, set_retention, set_ttl
+from roles import Role, key_file, token
+from traffic import TOPICS, create_subscription
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;#?%41"
 
 
-def visit(page, broker, topic=None, **more):
-    page.goto(f"{broker.admin_url}/#{urlencode({'topic': PREFIX + topic, **more}) if topic else ''}")
-
-
-def section(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def rows(page, title):
-    return section(page, title).locator("tbody tr")
-
-
-def press(within, label):
-    within.get_by_role("button", name=label, exact=True).click()
-
-
-def confirm(page, label):
-    press(page.get_by_role("dialog"), label)
-    expect(page.get_by_role("dialog")).to_have_count(0)
-
-
-def test_the_overview_follows_traffic(page, broker, client):
+def test_the_overview_follows_traffic(page, broker, traffic):
     visit(page, broker)
-    expect(section(page, "Topics")).to_contain_text("No topics yet")
-    create_subscription(broker, "orders")
-
-    def draws_traffic():
-        publish(client, "orders", numbered(range(50), 1000))
-        publish(client, "clicks", numbered(range(50)))
-        return len(section(page, "Commit latency").locator("path.series-1").get_attribute("d").split("L")) > 3
-
-    eventually(draws_traffic, 30)
     expect(section(page, "Messages")).to_contain_text(re.compile(r"in [1-9]"))
     expect(section(page, "Commit latency")).to_contain_text(re.compile(r"p99 [\d.]+ ms"))
-    expect(rows(page, "Topics").first).to_contain_text(f"{backlog(broker, 'orders'):,}")
+    expect(section(page, "Commit latency").locator("path.series-1")).to_have_attribute("d", re.compile("L"))
+    expect(tile(page, "Topics")).to_have_text("1")
+    expect(rows(page, "Topics")).to_contain_text(["public/default/clicks3 partitions"])
 
 
-def test_ten_thousand_topics_are_searched_sorted_and_paged_by_the_broker(page, broker):
-    for name in ("a", "b"):
-        broker.call("PUT", f"{TOPICS}/{name}/partitions", 5000)
-    create_subscription(broker, "b-partition-4321")
-    broker.cli("produce", "b-partition-4321", "-m", "x")
-    visit(page, broker)
-    expect(section(page, "Topics")).to_contain_text("1–25 of 10,000")
-    expect(rows(page, "Topics").first).to_contain_text("b-partition-4321")
-    press(page, "Topic")
-    expect(rows(page, "Topics").first).to_contain_text("a-partition-0")
-    press(page, "Next")
-    expect(section(page, "Topics")).to_contain_text("26–50 of 10,000")
+def test_ten_thousand_partitions_are_searched_sorted_and_paged_by_the_broker(page, broker):
+    broker.call("PUT", f"{TOPICS}/a/partitions", 10_000)
+    create_subscription(broker, "a-partition-4321")
+    broker.cli("produce", "a-partition-4321", "-m", "x")
+    visit(page, broker, "a")
+    partitions = section(page, "Partitions")
+    expect(partitions).to_contain_text("1–25 of 10,000")
+    press(partitions, "Next")
+    expect(rows(page, "Partitions").first).to_contain_text("a-partition-25")
+    press(partitions, "Size")
+    expect(rows(page, "Partitions").first).to_contain_text("a-partition-4321")
     assert page.locator("*").count() < 1000
-    page.get_by_label("Search topics").fill("A-partition-499")
-    expect(rows(page, "Topics")).to_have_count(11)
+    page.get_by_label("Search partitions").fill("A-partition-499")
+    expect(rows(page, "Partitions")).to_have_count(11)
 
 
-def test_the_bar_splits_a_topic_by_what_holds_it(page, broker, client):
-    set_retention(broker, -1, -1)
-    publish(client, "orders", numbered(range(300), 1000))
-    broker.call("PUT", f"{TOPICS}/orders/subscription/billing")
-    publish(client, "orders", numbered(range(100), 1000))
-    broker.cli("produce", "orders", "-m", "x" * 10_000, "-n", 3, "-k", "order-7", "--deliver-after", "1h")
+def test_the_address_holds_the_search_the_order_and_the_page(page, broker):
+    for number in range(40):
+        broker.call("PUT", f"{TOPICS}/orders-{number:02}")
+    broker.call("PUT", f"{TOPICS}/other")
     visit(page, broker)
-    page.get_by_role("link", name="public/default/orders").click()
-    holders = rows(page, "What holds its bytes")
-    expect(holders).to_contain_text(["set-retention", "clear-backlog", "scheduled cancel"])
-    widths = [part.bounding_box()["width"] for part in page.locator(".bar > *").all()]
-    assert widths[0] / widths[1] == pytest.approx(3, rel=0.05)
+    page.get_by_label("Search topics").press_sequentially("orders")
+    press(page, "Topic")
+    expect(section(page, "Topics")).to_contain_text("1–25 of 40")
+    press(page, "Next")
+    page.get_by_role("link", name="orders-30").click()
+    expect(page.locator("h1")).to_have_text("orders-30")
+    page.go_back()
+    page.reload()
+    expect(page.get_by_label("Search topics")).to_have_value("orders")
+    expect(section(page, "Topics")).to_contain_text("26–40 of 40")
+    for number in range(20):
+        broker.call("DELETE", f"{TOPICS}/orders-{number:02}")
+    expect(rows(page, "Topics")).to_have_count(20)
 
 
-def test_nothing_is_destroyed_unasked(page, broker):
-    create_subscription(broker, "t")
-    broker.cli("produce", "t", "-m", "x", "-n", 3)
+def test_focus_a_selection_and_a_scroll_outlast_refreshes_at_phone_width(page, broker, traffic):
+    page.set_viewport_size({"width": 375, "height": 700})
+    visit(page, broker, "clicks")
+    clear, table = (
+        section(page, "Subscriptions").get_by_text("Clear backlog"),
+        section(page, "Subscriptions").locator(".scroll"),
+    )
+    clear.focus()
+    page.evaluate(
+        "name => getSelection().selectAllChildren(name)",
+        rows(page, "Subscriptions").locator("td").nth(1).element_handle(),
+    )
+    table.evaluate("table => table.scrollLeft = 120")
+    for _ in range(2):
+        page.wait_for_event("response", lambda response: "/delivery" in response.url)
+    expect(section(page, "Messages")).to_contain_text(re.compile(r"in [1-9]"))
+    expect(clear).to_be_focused()
+    assert (page.evaluate("String(getSelection())").strip(), table.evaluate("table => table.scrollLeft")) == (
+        "Shared",
+        120,
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_a_paused_broker_is_noticed(page, broker):
+    visit(page, broker)
+    expect(section(page, "Topics")).to_contain_text("No topics yet")
+    os.kill(broker.process.pid, signal.SIGSTOP)
+    expect(page.get_by_role("alert")).to_contain_text("may be out of date")
+    os.kill(broker.process.pid, signal.SIGCONT)
+    expect(page.locator("#trouble")).to_be_empty()
+
+
+def test_it_says_when_the_broker_is_gone_and_goes_on_when_it_is_back(page, broker):
     visit(page, broker, "t")
-    for label in ("Clear backlog", "Delete"):
-        press(page, label)
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("dialog")).to_have_count(0)
-    assert backlog(broker, "t") == 3
-    press(page, "Clear backlog")
-    confirm(page, "Clear backlog")
-    assert backlog(broker, "t") == 0
-    press(page, "Delete")
-    confirm(page, "Delete")
-    assert broker.stats("t")["subscriptions"] == {}
-
-
-def test_policies_show_their_level_and_are_edited_there(page, broker):
+    expect(page.get_by_role("alert")).to_contain_text("not found")
     create_subscription(broker, "t")
-    set_ttl(broker, 3600)
-    visit(page, broker, "t")
-    ttl, dialog = rows(page, "Policies").filter(has_text="TTL"), page.get_by_role("dialog")
-    expect(ttl.locator("td")).to_contain_text(["TTL", "1 h", "namespace"])
-    press(ttl, "Edit")
-    expect(dialog.get_by_label("Set on the")).to_have_value("topic")
-    dialog.get_by_label("Seconds").fill("-5")
-    press(dialog, "Save")
-    expect(dialog).to_contain_text("cannot be negative")
-    dialog.get_by_label("Seconds").fill("90")
-    confirm(page, "Save")
-    expect(ttl.locator("td")).to_contain_text(["TTL", "90 s", "topic"])
-    assert [broker.call("GET", f"{level}/messageTTL") for level in (NAMESPACE, f"{TOPICS}/t")] == [3600, 90]
-    press(ttl, "Remove")
-    confirm(page, "Remove")
-    expect(ttl.locator("td")).to_contain_text(["TTL", "1 h", "namespace"])
-
-
-@pytest.mark.parametrize("level", ["namespace", "topic"])
-def test_every_policy_can_be_saved(page, broker, level):
-    create_subscription(broker, "t")
-    visit(page, broker, "t")
-    expect(rows(page, "Policies")).to_have_count(9)
-    for row in rows(page, "Policies").all():
-        expect(row.locator(".level")).to_have_text("broker")
-        press(row, "Edit")
-        page.get_by_label("Set on the").select_option(level)
-        confirm(page, "Save")
-        expect(row.locator(".level")).to_have_text(level)
-
-
-def test_dead_letters_are_read_replayed_and_discarded(page, broker):
-    backoff = {"minMs": 1, "maxMs": 2, "multiplier": 2.0}
-    broker.call("PUT", f"{OWN_NAMESPACE}/dead-letter-policy", {"maxRedeliverCount": 0, "backoff": backoff})
-    box = Box(broker)
-    box.bury(*(f"order {number}" for number in range(30)))
-    visit(page, broker, box.dlq)
-    rows(page, "What holds its bytes").get_by_role("link").click()
-    letters = rows(page, "Dead letters")
-    expect(section(page, "Dead letters")).to_contain_text("1–25 of 30")
-    press(letters.nth(1), "Read")
-    expect(page.get_by_role("dialog").locator("pre")).to_have_text("order 1")
-    confirm(page, "Close")
-    press(letters.nth(1), "Replay")
-    expect(page.get_by_role("status")).to_have_text("Replayed 1 dead letter.")
-    assert texts(receive(box.subscribe(), 1)) == ["order 1"]
-    press(letters.first, "Discard")
-    assert box.total == 29
-    confirm(page, "Discard")
-    expect(letters.first).to_contain_text("order 2")
-    press(page, "Replay all")
-    confirm(page, "Replay all")
-    assert (box.total, box.stats["totalMsgReplayed"]) == (0, 29)
-
-    press(page, "Edit")
-    page.get_by_label("Set on the").select_option("subscription")
-    page.get_by_label("Redeliveries", exact=True).fill("7")
-    confirm(page, "Save")
-    policy = broker.call("GET", f"{box.path}/dead-letter-policy")
-    assert (policy["maxRedeliverCount"], policy["backoff"]) == (7, backoff)
-
-
-def test_scheduled_messages_are_moved_and_cancelled(page, broker):
-    create_subscription(broker, "t")
-    for key, when in [("a", "2100-01-01T00:00:00Z"), ("b", "2101-01-01T00:00:00Z"), ("c", 2**63 - 1)]:
-        broker.cli("produce", "t", "-m", "x", "-k", key, "--deliver-at", when)
-    visit(page, broker, "t")
-    messages = rows(page, "Scheduled messages")
-    expect(messages).to_contain_text(["2100-01-01 00:00:00", "2101-01-01", "after the year 9999"])
-    press(messages.first, "Move")
-    page.get_by_label("Deliver at").fill("2102-03-04T05:06:07")
-    confirm(page, "Move")
-    expect(messages).to_contain_text(["2101-01-01", "2102-03-04 05:06:07", "9999"])
-    press(messages.first, "Cancel")
-    confirm(page, "Cancel")
-    assert [message["key"] for message in broker.call("GET", f"{OWN}/t/scheduled")["messages"]] == ["a", "c"]
-    press(page, "Cancel all")
-    confirm(page, "Cancel all")
-    expect(section(page, "Scheduled messages")).to_contain_text("None.")
+    broker.kill()
+    expect(page.get_by_role("alert")).to_contain_text("Is it running?")
+    broker.start()
+    expect(rows(page, "Subscriptions")).to_have_count(1)
+    expect(page.locator("#trouble")).to_be_empty()
 
 
 def test_markup_in_names_and_payloads_stays_text(page, broker):
@@ -196,7 +116,7 @@ def test_markup_in_names_and_payloads_stays_text(page, broker):
     expect(rows(page, "Scheduled messages")).to_contain_text([MARKUP])
     assert page.locator("main img").count() == 0
     rows(page, "Subscriptions").get_by_role("link", name=MARKUP).click()
-    press(page, "Read")
+    press(section(page, "Dead letters"), "Read")
     expect(page.get_by_role("dialog").locator("pre")).to_have_text(MARKUP)
     expect(page.get_by_role("dialog").locator("tr", has_text="note")).to_contain_text(MARKUP)
     assert page.locator("img").count() == 1
@@ -207,7 +127,7 @@ def test_it_asks_for_a_token(page, start_broker, tmp_path):
     visit(page, broker)
     page.get_by_label("Token", exact=True).fill(token("admin", secret=b"another"))
     press(page, "Sign in")
-    expect(page.get_by_role("alert")).to_contain_text("not signed with this broker's key")
+    expect(page.locator("main").get_by_role("alert")).to_contain_text("not signed with this broker's key")
     page.get_by_label("Token", exact=True).fill(token("admin"))
     press(page, "Sign in")
     expect(section(page, "Topics")).to_contain_text("No topics yet")
@@ -217,19 +137,28 @@ def test_it_asks_for_a_token(page, start_broker, tmp_path):
     expect(page.get_by_label("Token", exact=True)).to_be_visible()
 
 
-def test_it_says_when_the_broker_is_gone_and_goes_on_when_it_is_back(page, broker):
-    visit(page, broker, "t")
-    expect(page.get_by_role("alert")).to_contain_text("not found")
-    create_subscription(broker, "t")
-    broker.kill()
-    expect(page.get_by_role("alert")).to_contain_text("Is it running?")
-    broker.start()
-    expect(rows(page, "Subscriptions")).to_have_count(1)
+def test_a_tenant_admin_sees_and_manages_its_own_topics(page, start_broker, tmp_path):
+    broker = start_broker("--token-secret-key", key_file(tmp_path), "--anonymous-role", "guest")
+    root = Role(broker, "admin")
+    root.call("PUT", "/admin/v2/tenants/acme", {"adminRoles": ["boss"]})
+    root.call("PUT", "/admin/v2/namespaces/acme/apps")
+    for topic in ("acme/apps/orders", "public/default/secret"):
+        root.call("PUT", f"/admin/v2/persistent/{topic}/subscription/s")
+    root.cli("produce", "acme/apps/orders", "-m", "x")
+    visit(page, broker)
+    expect(page.locator("main")).to_contain_text('The role "guest" is neither')
+    sign_in(page, token("boss"))
+    expect(rows(page, "Topics")).to_contain_text(["acme/apps/orders"])
+    expect(page.locator("body")).not_to_contain_text("public/default")
+    page.get_by_role("link", name="acme/apps/orders").click()
+    press(section(page, "Subscriptions"), "Clear backlog")
+    confirm(page, "Clear backlog")
+    expect(page.get_by_role("status")).to_have_text("Cleared 1 message.")
     expect(page.locator("#trouble")).to_be_empty()
 
 
-def test_a_name_that_only_looks_like_a_partition_has_its_own_dead_letters(page, broker):
-    Box(broker, maxRedeliverCount=0).bury("of the other topic")
-    Box(broker, "orders-partition-01")
-    visit(page, broker, "orders-partition-01", subscription="billing")
-    expect(section(page, "Dead letters")).to_contain_text("None.")
+def test_an_address_that_names_no_topic_says_so(page, broker):
+    page.goto(f"{broker.admin_url}/#topic=nonsense")
+    expect(page.locator("main")).to_contain_text("nonsense is not a topic's full name")
+    page.get_by_role("link", name="Topics").click()
+    expect(section(page, "Topics")).to_be_visible()

@@ -78,6 +78,11 @@ def place_in(message_id):
     return fields[1], fields[2]
 
 
+def serving(broker, topic):
+    """The broker, or the node of a cluster that has the topic."""
+    return broker.owner(topic) if hasattr(broker, "owner") else broker
+
+
 class RawClient:
     """One connection. Its producer and its consumer both have the id 1."""
 

@@ -19,12 +19,15 @@ from harness import Broker, eventually, receive
 from letterbox import TOPICS as OWN
 from letterbox import Box, nack
 from nodes import Cluster
+from raw_client import RawClient, serving
+from raw_transactions import Transaction
 from services import Etcd, Minio
 from traffic import KIB, NAMESPACE, TOPICS, consume, create_subscription, numbered, publish, set_retention, subscribe
 
 YEAR_2200_MS = 7_258_118_400_000
 BULK_BYTES = 256 * KIB
 CHUNKED = bytes(6 << 20)
+MOVED = "public/moved/t"
 
 
 def keeps_bulk(number):
@@ -96,6 +99,44 @@ def write_table(broker, client):
     eventually(lambda: broker.call("GET", f"{TOPICS}/table/compaction")["status"] == "SUCCESS")
 
 
+def write_limits(broker):
+    broker.call("POST", f"{NAMESPACE}/publishRate", {"publishThrottlingRateInMsg": 1_000_000})
+    broker.call("POST", f"{TOPICS}/table/permissions/reader", ["consume"])
+    broker.call("POST", "/admin/v2/namespaces/acme/apps/permissions/subscription/audit", ["app"])
+
+
+def write_migration(broker):
+    with tempfile.TemporaryDirectory() as directory:
+        source = Broker(Path(directory))
+        try:
+            source.call("PUT", "/admin/v2/namespaces/public/moved")
+            source.call("PUT", "/admin/v2/persistent/public/moved/t/subscription/s")
+            publish(source.client(), MOVED, numbered(range(4)))
+            with contextlib.closing(subscribe(source.client(), MOVED)) as consumer:
+                consume(consumer, 4, lambda number: number == 1)
+            broker.cli("migrate", "--from-url", source.url, "--from-admin-url", source.admin_url, "public/moved")
+        finally:
+            source.drop_clients()
+            source.kill()
+
+
+def write_transactions(broker, client):
+    """One is committed. Another stays open, with a send, an acknowledgement, and a plain message behind it."""
+    create_subscription(broker, "ledger")
+    raw = RawClient(serving(broker, "ledger"))
+    raw.create_producer("ledger")
+    committed, left_open = Transaction(raw), Transaction(raw, seconds=30 * 86400)
+    for transaction in (committed, left_open):
+        assert transaction.add_topic("ledger") is None
+    committed.send("committed")
+    assert committed.commit() is None
+    raw.subscribe("ledger")
+    places = raw.receive(1)
+    assert left_open.add_subscription("ledger") is None and left_open.acknowledge(places) is None
+    left_open.send("never committed")
+    publish(client, "ledger", [b"behind"])
+
+
 def write(broker, backup=None):
     try:
         client = broker.client()
@@ -108,11 +149,16 @@ def write(broker, backup=None):
         client = broker.client()
         write_schedule(broker, client)
         write_table(broker, client)
+        write_limits(broker)
+        write_migration(broker)
+        write_transactions(broker, client)
         create_subscription(broker, "chunked")
         client.create_producer("chunked", chunking_enabled=True).send(CHUNKED)
         time.sleep(1)
         if backup:
             broker.cli("backup", backup)
+            # The record of that backup.
+            time.sleep(1)
     finally:
         broker.kill()
         broker.drop_clients()

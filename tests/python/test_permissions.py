@@ -14,7 +14,7 @@ ACME_TOPIC = "persistent://acme/apps/t"
 ACME_OWN = "/ebbline/v1/topics/acme/apps"
 # Any valid token may read these.
 HARMLESS = {f"/admin/v2/{name}" for name in ["brokers/health", "brokers/ready", "brokers/version", "clusters"]}
-HARMLESS |= {"/status.html"}
+HARMLESS |= {"/status.html", "/ebbline/v1/session"}
 LETTERS = "/ebbline/v1/topics/public/default/t/subscriptions/1/dead-letters"
 SCHEMAS = "/admin/v2/schemas/public/default/t"
 STATISTICS = ["stats", "internalStats", "partitioned-stats", "partitioned-internalStats", "internal-info"]
@@ -40,6 +40,7 @@ FOR_CONSUMERS = {
     ("PUT", f"{TOPICS}/t/subscription/1/properties"),
     ("DELETE", f"{TOPICS}/t/subscription/1"),
     ("GET", LETTERS),
+    ("GET", f"{LETTERS}/1"),
     ("POST", f"{LETTERS}/discard"),
 }
 
@@ -107,7 +108,7 @@ def test_each_route_is_open_to_exactly_the_roles_that_need_it(broker, grant, bos
     harmless = {("GET", path) for path in HARMLESS}
     producing = harmless | FOR_EITHER_GRANT | {("POST", f"{SCHEMAS}/schema")}
     consuming = harmless | FOR_EITHER_GRANT | FOR_CONSUMERS
-    assert allowed(boss) == harmless, "an admin of another tenant"
+    assert allowed(boss) == harmless | {("GET", "/ebbline/v1/topics")}, "an admin of another tenant"
     assert allowed(grant("app", "functions", "sinks")) == harmless
     assert allowed(grant("app", "produce")) == producing
     assert allowed(grant("app", "consume")) == consuming
@@ -327,3 +328,12 @@ def test_in_prefix_mode_a_subscription_starts_with_its_role(root, grant):
     raw = grant("app", "consume").raw()
     assert raw.subscribe("t", "billing", wire.ERROR)[2] == AUTHORIZATION_ERROR
     raw.subscribe("t", "app-billing")
+
+
+def test_a_tenant_admin_is_shown_its_own_topics_and_namespaces_only(root, boss):
+    root.call("PUT", f"{TOPICS}/secret")
+    boss.call("PUT", "/admin/v2/persistent/acme/apps/t")
+    session = {"role": "boss", "isSuperuser": False, "tenants": ["acme"], "namespaces": ["acme/apps"]}
+    assert boss.call("GET", "/ebbline/v1/session") == session
+    for query, names in [("", [ACME_TOPIC]), ("?namespace=public/default", []), ("?topic=secret", [])]:
+        assert [line["topic"] for line in boss.call("GET", f"/ebbline/v1/topics{query}")["topics"]] == names

@@ -9,7 +9,8 @@ import pytest
 from harness import ROOT, receive, texts
 from letterbox import TOPICS as OWN
 from letterbox import Box, counts, payloads
-from sample_data import BULK_BYTES, CHUNKED, YEAR_2200_MS, keeps_bulk
+from raw_transactions import ROUTES
+from sample_data import BULK_BYTES, CHUNKED, MOVED, YEAR_2200_MS, keeps_bulk
 from traffic import NAMESPACE, TOPICS, exactly, numbered, numbers, place, subscribe
 
 
@@ -32,6 +33,7 @@ def opened(request, version, broker, tmp_path):
         broker.cli("restore", tmp_path / "backup", broker.data_dir)
     survey = json.loads(broker.cli("dump", broker.data_dir, "--verify", "--json").stdout)
     assert request.param == "backup" or survey["formatVersion"] == version
+    assert len(survey.get("transactions", [])) == (version > 1)
     broker.start()
     return broker
 
@@ -75,18 +77,32 @@ def check_table(client):
     assert place(producer.send(b"new")) > place(latest[-1].message_id())
 
 
-def check_whole(broker):
+def check_kinds_since_format_2(broker, client):
+    assert broker.call("GET", f"{NAMESPACE}/publishRate")["publishThrottlingRateInMsg"] == 1_000_000
+    assert broker.call("GET", f"{TOPICS}/table/permissions") == {"reader": ["consume"]}
+    assert broker.call("GET", "/admin/v2/namespaces/acme/apps/permissions/subscription") == {"audit": ["app"]}
+    assert broker.call("GET", "/ebbline/v1/topics/public/moved/t/import") is not None
+    assert numbers(exactly(subscribe(client, MOVED), 3)) == [0, 2, 3]
+    # Once the sample is a month old, the open transaction times out at the start instead.
+    for name in broker.call("GET", f"{ROUTES}/slowTransactions/0"):
+        broker.request("POST", f"{ROUTES}/abortTransaction/{name.strip('()').replace(',', '/')}")
+    assert sorted(texts(exactly(subscribe(client, "ledger"), 2))) == ["behind", "committed"]
+
+
+def check_whole(broker, version):
     client = broker.client()
     check_catalogue(broker, client)
     check_backlogs(client)
     check_failures(broker)
     check_table(client)
+    if version >= 2:
+        check_kinds_since_format_2(broker, client)
     scheduled = [(each["key"], each["deliverAt"]) for each in broker.call("GET", f"{OWN}/later/scheduled")["messages"]]
     assert scheduled == [("moved", YEAR_2200_MS - 1), ("kept", YEAR_2200_MS)]
 
 
 @pytest.mark.parametrize("is_started_twice", [False, True], ids=["first start", "second start"])
-def test_each_format_opens_whole(opened, is_started_twice):
+def test_each_format_opens_whole(opened, version, is_started_twice):
     if is_started_twice:
         opened.crash()
-    check_whole(opened)
+    check_whole(opened, version)

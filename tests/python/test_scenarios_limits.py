@@ -108,7 +108,7 @@ def test_subscriptions_share_a_topics_dispatch_rate_in_turns(broker, client):
 def test_the_subscribe_rate_counts_each_consumer_apart(broker):
     create_subscription(broker, "t")
     admin(broker, f"namespaces set-subscribe-rate public/default -sr 2 -st {HOUR}")
-    owner = broker.owner("t") if hasattr(broker, "owner") else broker
+    owner = wire.serving(broker, "t")
     for _ in range(2):
         RawClient(owner).subscribe("t")
     assert b"subscribe rate" in RawClient(owner).subscribe("t", answer=wire.ERROR)[3]

@@ -3,7 +3,7 @@
 
 use axum::http::{HeaderMap, Method, header};
 
-use super::routes::App;
+use super::routes::{App, SESSION, TOPIC_LIST};
 
 use crate::model::name::{Namespace, TopicName};
 use crate::model::records::Action;
@@ -33,6 +33,10 @@ pub struct Names<'a> {
 /// `route` is the pattern that matched, so no name that a user chose is in it.
 pub fn authorize(app: &App, who: &Identity, method: &Method, route: &str, names: &Names) -> Result<()> {
     let (permissions, Names { tenant, namespace, .. }) = (&app.node.permissions, names);
+    // These two show each role only what is its own.
+    if [SESSION, TOPIC_LIST].contains(&route) {
+        return Ok(());
+    }
     if namespace.is_empty() {
         let is_own_tenant = method == Method::GET && permissions.is_admin(who, tenant);
         let is_scrape = route.starts_with("/metrics") && app.site.authenticator.metrics_roles.contains(&who.role);

@@ -12,21 +12,39 @@ macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../console/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 14] = files![
+const FILES: [(&str, &str); 32] = files![
     "index.html",
     "style.css",
     "icon.svg",
     "main.js",
-    "api.js",
-    "dom.js",
-    "format.js",
-    "chart.js",
-    "overview.js",
-    "topic.js",
-    "storage.js",
-    "policies.js",
-    "letters.js",
-    "scheduled.js"
+    "vendor/preact.js",
+    "vendor/hooks.js",
+    "vendor/LICENSE.txt",
+    "kit/address.js",
+    "kit/api.js",
+    "kit/chart.js",
+    "kit/dialog.js",
+    "kit/format.js",
+    "kit/live.js",
+    "kit/parts.js",
+    "kit/table.js",
+    "kit/units.js",
+    "cards/backlog.js",
+    "cards/clearing.js",
+    "cards/letters.js",
+    "cards/message.js",
+    "cards/scheduled.js",
+    "cards/storage.js",
+    "cards/subscriptions.js",
+    "cards/topics.js",
+    "policies/card.js",
+    "policies/fields.js",
+    "policies/form.js",
+    "policies/kinds.js",
+    "pages/cluster.js",
+    "pages/overview.js",
+    "pages/subscription.js",
+    "pages/topic.js"
 ];
 
 pub fn routes() -> Routes {
@@ -34,6 +52,7 @@ pub fn routes() -> Routes {
         let (path, kind) = match name.rsplit('.').next() {
             Some("html") => ("/".into(), "text/html; charset=utf-8"),
             Some("css") => (format!("/console/{name}"), "text/css; charset=utf-8"),
+            Some("txt") => (format!("/console/{name}"), "text/plain; charset=utf-8"),
             Some("svg") => (format!("/console/{name}"), "image/svg+xml"),
             _ => (format!("/console/{name}"), "text/javascript; charset=utf-8"),
         };

@@ -1,22 +1,24 @@
 //! Listing, replaying and discarding dead letters.
 
 use axum::routing::{get, post};
-use base64::prelude::{BASE64_STANDARD, Engine};
+
 use serde::Deserialize;
 use serde_json::json;
 
+use super::messages;
 use super::request::{Call, Reply, decode, json};
 use super::routes::{OWN_SUBSCRIPTION, Routes};
 use crate::model::policy::Reason;
 use crate::model::records::Origin;
 use crate::model::refusal::{Refusal, Result};
 use crate::model::time::Wall;
-use crate::node::requests::SubscriptionProperties;
+use crate::node::requests::{ReadMessage, SubscriptionProperties};
 use crate::node::{Letter, LetterFilter};
 
 pub fn routes() -> Routes {
     Routes::new()
         .route(&format!("{OWN_SUBSCRIPTION}/dead-letters"), get(list))
+        .route(&format!("{OWN_SUBSCRIPTION}/dead-letters/{{id}}"), get(one))
         .route(&format!("{OWN_SUBSCRIPTION}/dead-letters/replay"), post(replay))
         .route(&format!("{OWN_SUBSCRIPTION}/dead-letters/discard"), post(discard))
 }
@@ -42,11 +44,7 @@ impl Order {
 
 /// Letters outlive their subscription and topic, so those need exist only if there are none.
 async fn origin(call: &Call) -> Result<Origin> {
-    let name = call.topic_name()?;
-    let origin = Origin::new(&name, call.subscription()?);
-    if origin.topic != name && call.node.metadata.partitioned(&origin.topic).is_some() {
-        return Err(Refusal::invalid(format!("all partitions share their dead letters, so name {}", origin.topic)));
-    }
+    let origin = call.letter_origin(call.subscription()?)?;
     call.node.letters.catch_up(&origin).await?;
     if call.node.letters.count(&origin).await? == 0 {
         call.ask_each(SubscriptionProperties { name: origin.subscription.clone() }).await?;
@@ -63,22 +61,32 @@ async fn list(call: Call) -> Reply {
         before: call.query("before")?.map(Wall),
         ..LetterFilter::default()
     };
-    let letters = call.node.letters.list(&origin, filter, call.query("after")?, call.page_size()?).await?;
+    let letters = call.node.letters.list(&origin, filter.clone(), call.query("after")?, call.page_size()?).await?;
+    let payload_bytes = call.query("payloadBytes")?.unwrap_or(usize::MAX);
     let describe = |letter: &Letter| {
-        let metadata = &letter.message.metadata;
-        json!({
-            "id": letter.id.to_string(),
-            "originId": letter.origin_id(),
-            "reason": letter.reason(),
-            "redeliveryCount": letter.redelivery_count(),
-            "time": metadata.publish_time,
-            "key": metadata.key_text(),
-            "properties": metadata.property_map(),
-            "payloadBase64": BASE64_STANDARD.encode(letter.message.unpacked().as_ref().unwrap_or(&letter.message.payload)),
-        })
+        let mut row = messages::describe(letter.id, &letter.message, payload_bytes);
+        row["originId"] = letter.origin_id().into();
+        row["reason"] = letter.reason().into();
+        row["redeliveryCount"] = letter.redelivery_count().into();
+        row
     };
+    // A page of large letters is short, so its length does not tell whether more follow.
+    let last = letters.last().map(|letter| letter.id);
+    let has_more = last.is_some() && !call.node.letters.list(&origin, filter, last, 1).await?.is_empty();
     let total = call.node.letters.count(&origin).await?;
-    json(json!({ "total": total, "messages": letters.iter().map(describe).collect::<Vec<_>>() }))
+    let mut page = json!({ "total": total, "messages": letters.iter().map(describe).collect::<Vec<_>>() });
+    if has_more {
+        page["next"] = last.map(|id| id.to_string()).into();
+        page["hasMore"] = true.into();
+    }
+    json(page)
+}
+
+async fn one(call: Call) -> Reply {
+    let (id, origin) = (call.text("id").parse()?, origin(&call).await?);
+    let holders = call.node.directory.holders_of(&origin);
+    let found = call.node.router.gather(&holders, ReadMessage { id, letter_of: Some(origin) }).await?;
+    messages::whole(id, found.into_iter().map(|(_, entry)| entry))
 }
 
 async fn replay(call: Call) -> Reply {

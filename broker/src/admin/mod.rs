@@ -4,12 +4,15 @@ mod absent;
 mod access;
 mod broker_stats;
 mod brokers;
+mod clearing;
 mod cluster;
 mod console;
 mod dead_letters;
+mod delivery;
 mod entries;
 mod grants;
 pub mod imports;
+mod messages;
 mod metrics;
 mod names;
 pub mod namespace_description;
@@ -54,7 +57,10 @@ pub fn routes(node: Arc<Node>, site: Arc<Site>) -> Router {
         absent::routes,
         brokers::routes,
         broker_stats::routes,
+        clearing::routes,
         cluster::routes,
+        delivery::routes,
+        messages::routes,
         grants::routes,
         imports::routes,
         namespaces::routes,

@@ -60,20 +60,28 @@ async fn remove_all(call: Call) -> Reply {
 /// Every policy that is in force, under the name of its route, with the level that it comes from.
 async fn in_force(call: Call) -> Reply {
     let (scope, stored) = (call.existing_scope()?, &call.node.policies);
-    let levels: Vec<_> = scope.levels().iter().map(|level| (level.kind(), json!(stored.set_at(level)))).collect();
+    let mut scopes = scope.levels();
+    // A topic that is no partition is its own parent, and comes twice.
+    scopes.dedup();
+    let levels: Vec<_> = scopes.iter().map(|level| (level.kind(), json!(stored.set_at(level)))).collect();
     let (applied, own) =
         (json!(stored.in_force(&scope)), [("dead_letter", "dead-letter-policy"), ("delay", "delay-policy")]);
     let pulsars = POLICIES.map(|PolicyRoute { field, of_namespace, of_topic, .. }| {
         (field, if of_namespace.is_empty() { of_topic } else { of_namespace })
     });
+    let defaults = json!(stored.defaults());
     let describe = |(field, name): (&str, &str)| {
         let level = match levels.iter().find(|(_, set)| !set[field].is_null()) {
             Some((kind, set)) if set[field] == applied[field] => kind,
-            None if json!(stored.defaults())[field] == applied[field] => "broker",
+            None if defaults[field] == applied[field] => "broker",
             // What a topic for dead letters does not inherit.
             _ => "exempt",
         };
-        (name.to_owned(), json!({ "value": applied[field], "level": level }))
+        let above = levels.iter().map(|(_, set)| &set[field]).filter(|value| !value.is_null()).nth(1);
+        (
+            name.to_owned(),
+            json!({ "value": applied[field], "level": level, "ifRemoved": above.unwrap_or(&defaults[field]) }),
+        )
     };
     json(pulsars.into_iter().chain(QUOTAS).chain(own).map(describe).collect::<Map<_, _>>())
 }
@@ -127,9 +135,15 @@ async fn store(call: &Call, field: &str, value: Value) -> Reply {
         let target =
             policies.dead_letter.as_ref().filter(|_| field == "dead_letter").and_then(|policy| policy.topic.as_ref());
         let elsewhere = target.filter(|name| name.contains('/')).and_then(|name| name.parse::<TopicName>().ok());
-        elsewhere.map_or(Ok(()), |target| {
-            call.node.permissions.authorize(&call.identity, &target.namespace, &[Action::Produce])
-        })
+        let Some(TopicName { namespace, .. }) = elsewhere else { return Ok(()) };
+        call.node.permissions.authorize(&call.identity, &namespace, &[Action::Produce])?;
+        // A script may create the namespace afterwards. From a person, a missing one is a typing mistake.
+        if call.flag("namespaceMustExist") && call.node.metadata.namespace(&namespace).is_err() {
+            return Err(Refusal::precondition(format!(
+                "the dead-letter topic is in {namespace}, and there is no such namespace"
+            )));
+        }
+        Ok(())
     };
     done(call.node.policies.change(&call.existing_scope()?, change).await?)
 }

@@ -17,6 +17,7 @@ use super::routes::App;
 use super::{access, names};
 use crate::model::listener::Addresses;
 use crate::model::name::{Namespace, TopicName, check_subscription};
+use crate::model::records::Origin;
 use crate::model::refusal::{Refusal, Result, is_not_found};
 use crate::model::transaction::names_coordinators;
 use crate::node::auth::Identity;
@@ -129,11 +130,17 @@ impl Call {
         Ok(self.query("limit")?.unwrap_or(PAGE_DEFAULT).min(PAGE_MAX))
     }
 
-    /// The page that follows the item whose name is `?after`.
-    pub fn page_after<'a, T>(&self, items: &'a [T], name: impl Fn(&T) -> &String) -> Result<&'a [T]> {
+    /// The page that follows the item whose name is `?after`, and the index at which it starts. With `?offset` it starts
+    /// there instead, or is the last page if the list has become too short for that.
+    pub fn page<'a, T>(&self, items: &'a [T], name: impl Fn(&T) -> &String) -> Result<(usize, &'a [T])> {
+        let size = self.page_size()?;
         let end_of = |after| items.iter().position(|item| name(item) == after).map_or(items.len(), |index| index + 1);
-        let rest = &items[self.query.get("after").map_or(0, end_of)..];
-        Ok(&rest[..rest.len().min(self.page_size()?)])
+        let start = match self.query::<usize>("offset")? {
+            Some(offset) if offset < items.len() => offset,
+            Some(_) => items.len().saturating_sub(1) / size.max(1) * size,
+            None => self.query.get("after").map_or(0, end_of),
+        };
+        Ok((start, &items[start..items.len().min(start + size)]))
     }
 
     pub fn bytes(&self) -> Bytes {
@@ -177,6 +184,16 @@ impl Call {
 
     pub fn subscription(&self) -> Result<&str> {
         check_subscription(self.text("subscription")).map(|()| self.text("subscription"))
+    }
+
+    /// Whose dead letters are meant: those of this subscription of the topic in the path.
+    pub fn letter_origin(&self, subscription: &str) -> Result<Origin> {
+        let name = self.topic_name()?;
+        let origin = Origin::new(&name, subscription);
+        if origin.topic != name && self.node.metadata.partitioned(&origin.topic).is_some() {
+            return Err(Refusal::invalid(format!("all partitions share their dead letters, so name {}", origin.topic)));
+        }
+        Ok(origin)
     }
 
     /// The most specific level that the path names.

@@ -11,6 +11,8 @@ use crate::node::site::Site;
 
 pub const HEALTH: &str = "/admin/v2/brokers/health";
 pub const STATUS: &str = "/status.html";
+pub const SESSION: &str = "/ebbline/v1/session";
+pub const TOPIC_LIST: &str = "/ebbline/v1/topics";
 pub const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
 pub const TOPIC: &str = "/admin/v2/{domain}/{tenant}/{namespace}/{topic}";
 pub const OWN_NAMESPACE: &str = "/ebbline/v1/namespaces/{tenant}/{namespace}";

@@ -37,13 +37,14 @@ async fn page_start(call: &Call) -> Result<DueKey> {
 
 async fn list(call: Call) -> Reply {
     let (after, limit) = (page_start(&call).await?, call.page_size()?);
-    let pages = call.gather(ListScheduled { after, limit }).await?;
+    let pages = call.gather(ListScheduled { after, limit: limit + 1, key: call.query("key")? }).await?;
     let total: u64 = pages.iter().map(|(_, (count, _))| count).sum();
     let mut soonest = Vec::new();
     for (topic, (_, page)) in &pages {
         soonest.extend(page.iter().map(|&(due, position)| (due, position, topic.name.partition_index())));
     }
     soonest.sort();
+    let has_more = soonest.len() > limit;
     soonest.truncate(limit);
     let mut keys = BTreeMap::new();
     for (topic, (_, page)) in &pages {
@@ -65,7 +66,7 @@ async fn list(call: Call) -> Reply {
     }
     let next =
         soonest.last().filter(|_| soonest.len() == limit).map(|(due, position, _)| format!("{position}@{}", due.0));
-    json(json!({ "total": total, "messages": messages, "next": next }))
+    json(json!({ "total": total, "messages": messages, "next": next, "hasMore": has_more }))
 }
 
 fn selector(call: &Call) -> Result<Selector> {

@@ -1,6 +1,7 @@
 //! What is on the disk, why, and a copy of it.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use axum::body::Body;
 use axum::response::IntoResponse;
@@ -12,6 +13,7 @@ use super::remedies;
 use super::request::{Call, Reply, done, json};
 use super::routes::{OWN_TOPIC, Routes, TOPIC};
 use crate::model::refusal::{Refusal, Result};
+use crate::model::stats::Hold;
 use crate::node::requests::{ExplainStorage, FirstUnuploaded, Size, Usage, UsageOfShard};
 use crate::shard::off_the_workers;
 use crate::shard::storage::records::{BackupRecord, Changes};
@@ -40,10 +42,10 @@ async fn offload_status(call: Call) -> Reply {
     let (waiting, end) = call.ask(FirstUnuploaded {}).await?;
     let usage = call.node.router.ask_shard(call.topic()?.address.shard, &UsageOfShard {}).await?;
     let (status, first) = match waiting {
- _ if usage.bucket_url.is_none() => ("NOT_RUN", json!([-1, -1])),
- Some(first) => ("RUNNING", json!([first.ledger, first.entry])),
- None => ("SUCCESS", json!([end.ledger, end.entry])),
-};
+        _ if usage.bucket_url.is_none() => ("NOT_RUN", json!([-1, -1])),
+        Some(first) => ("RUNNING", json!([first.ledger, first.entry])),
+        None => ("SUCCESS", json!([end.ledger, end.entry])),
+    };
     json(json!({
         "status": status,
         "lastError": usage.bucket_trouble.unwrap_or_default(),
@@ -51,12 +53,19 @@ async fn offload_status(call: Call) -> Reply {
     }))
 }
 
+/// With `?grouped=true`, each holder of a partitioned topic has one row, and a remedy for all partitions.
 async fn one_topic(call: Call) -> Reply {
-    let (mut holds, mut bytes) = (Vec::new(), 0);
+    let (name, is_grouped) = (call.topic_name()?, call.flag("grouped"));
+    let (mut sums, mut bytes) = (BTreeMap::<_, (u64, u64)>::new(), 0);
     for (topic, (found, size)) in call.gather(ExplainStorage {}).await? {
-        holds.extend(found.into_iter().map(|hold| remedies::explain(&topic.name, hold)));
+        for hold in found {
+            let sum = sums.entry((if is_grouped { &name } else { &topic.name }.clone(), hold.by)).or_default();
+            *sum = (sum.0 + hold.bytes, sum.1 + hold.messages);
+        }
         bytes += size;
     }
+    let explain = |((topic, by), (bytes, messages))| remedies::explain(&topic, Hold { by, bytes, messages });
+    let mut holds: Vec<_> = sums.into_iter().map(explain).collect();
     holds.sort_by_key(|hold| Reverse(hold.bytes));
     json(json!({ "diskBytes": bytes, "heldBy": holds }))
 }
@@ -71,11 +80,14 @@ async fn whole_disk(call: Call) -> Reply {
     };
     let ranked = off_the_workers(rank).await;
     let topics: Vec<_> = call
-        .page_after(&ranked, |(_, name)| name)?
+        .page(&ranked, |(_, name)| name)?
+        .1
         .iter()
         .map(|(bytes, name)| json!({ "topic": name, "diskBytes": bytes.0 }))
         .collect();
     let shards = try_join_all(router.shard_ids().map(|shard| router.ask_shard(shard, &UsageOfShard {}))).await?;
+    let of_shard = |(shard, usage): (_, &Usage)| json!({ "shard": shard, "bucketBytes": usage.bucket_bytes, "unuploadedBytes": usage.unuploaded_bytes });
+    let by_shard: Vec<_> = router.shard_ids().zip(&shards).map(of_shard).collect();
     let sum = |figure: fn(&Usage) -> u64| shards.iter().map(figure).sum::<u64>();
     json(json!({
         "diskBytes": sum(|shard| shard.disk_bytes),
@@ -97,6 +109,7 @@ async fn whole_disk(call: Call) -> Reply {
         "movedBytes": sum(|shard| shard.moved_bytes),
         "reclaimedBytes": sum(|shard| shard.reclaimed_bytes),
         "damage": shards.iter().flat_map(|shard| &shard.damage).collect::<Vec<_>>(),
+        "shards": by_shard,
         "total": ranked.len(),
         "topics": topics,
     }))

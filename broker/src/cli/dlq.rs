@@ -17,6 +17,7 @@ use crate::model::policy::{Backoff, DeadLetterPolicy};
 use crate::model::units;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+const PRECONDITION_FAILED: u16 = 412;
 
 #[derive(clap::Subcommand)]
 #[command(
@@ -256,10 +257,21 @@ pub fn run(client: &AdminClient, command: Command) -> anyhow::Result<()> {
             output::json(&client.get(&format!("{}?applied={applied}", level.path()?))?)
         }
         Command::Policy(PolicyCommand::Set { level, fields }) => {
-            client.call("PUT", &level.path()?, &json!(DeadLetterPolicy::from(*fields))).map(drop)
+            set_policy(client, &level.path()?, &json!(DeadLetterPolicy::from(*fields)))
         }
         Command::Policy(PolicyCommand::Remove(level)) => client.call("DELETE", &level.path()?, &Value::Null).map(drop),
     }
+}
+
+/// A dead-letter topic in a namespace that does not exist yet is allowed, with a warning.
+fn set_policy(client: &AdminClient, path: &str, policy: &Value) -> anyhow::Result<()> {
+    let reply = client.send("PUT", &format!("{path}?namespaceMustExist=true"), policy)?;
+    if reply.status != PRECONDITION_FAILED {
+        return reply.accepted().map(drop);
+    }
+    client.call("PUT", path, policy)?;
+    output::notice(format!("warning: {}", cell(&reply.json()["reason"])));
+    Ok(())
 }
 
 fn list(

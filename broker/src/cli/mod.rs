@@ -21,7 +21,7 @@ mod why;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::client::{AdminClient, Credentials};
 
@@ -80,7 +80,7 @@ enum Command {
     /// Show a cluster, drain a node, and add shards
     #[command(subcommand)]
     Cluster(cluster::Command),
-    /// Say what holds a topic's bytes, or the whole disk's
+    /// Say why a topic does not drain and what holds its bytes, or what fills the disk
     Why(why::Args),
     /// Show what a data directory holds, without changing it
     Dump(dump::Args),
@@ -99,8 +99,23 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// These never reach a broker. They take its flags, so that one alias can serve every command, but do not list them.
+const OFFLINE_COMMANDS: [&str; 6] = ["serve", "dump", "repair", "restore", "tokens", "completions"];
+
+fn command_line() -> clap::Command {
+    let mut command = Cli::command();
+    let broker_flags = command.get_arguments().filter(|flag| flag.is_global_set());
+    let hidden: Vec<_> = broker_flags.map(|flag| flag.clone().hide(true)).collect();
+    for name in OFFLINE_COMMANDS {
+        let offline = command.find_subcommand_mut(name).expect("it is one of the commands");
+        *offline = std::mem::take(offline).args(&hidden);
+    }
+    command
+}
+
 pub fn run() -> ExitCode {
-    match execute(Cli::parse_from(admin::with_long_flags(std::env::args_os()))) {
+    let matches = command_line().get_matches_from(admin::with_long_flags(std::env::args_os()));
+    match execute(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())) {
         Err(error) if !error.is::<output::ClosedPipe>() => {
             output::notice(format!("error: {}", output::printable(&format!("{error:#}"))));
             ExitCode::FAILURE
@@ -128,7 +143,7 @@ fn execute(Cli { url, admin_url, credentials, command }: Cli) -> anyhow::Result<
         Command::Tokens(command) => tokens::run(command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "ebbline", &mut script);
+            clap_complete::generate(shell, &mut command_line(), "ebbline", &mut script);
             output::line(String::from_utf8_lossy(&script))
         }
     }

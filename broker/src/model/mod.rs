@@ -1,6 +1,7 @@
 //! Plain data that every layer above shares: names, ids, times, policies, records and refusals.
 
 pub mod client;
+pub mod delivery;
 pub mod ids;
 pub mod listener;
 pub mod message;

@@ -21,7 +21,7 @@ fn as_text<S: Serializer>(time: &Wall, serializer: S) -> Result<S::Ok, S::Error>
 }
 
 /// What can be said of every topic of a broker every few seconds.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub disk_bytes: u64,
@@ -37,6 +37,42 @@ pub struct Summary {
     pub msg_out_counter: u64,
     pub bytes_in_counter: u64,
     pub bytes_out_counter: u64,
+}
+
+impl Summary {
+    /// The partitions of a topic have the same producers and subscriptions, so those are not summed.
+    pub fn add_partition(&mut self, partition: &Summary) {
+        self.disk_bytes += partition.disk_bytes;
+        self.msg_backlog += partition.msg_backlog;
+        self.msg_rate_in += partition.msg_rate_in;
+        self.msg_rate_out += partition.msg_rate_out;
+        self.msg_scheduled += partition.msg_scheduled;
+        self.dead_letters_held += partition.dead_letters_held;
+        self.producers = self.producers.max(partition.producers);
+        self.subscriptions = self.subscriptions.max(partition.subscriptions);
+        self.msg_in_counter += partition.msg_in_counter;
+        self.msg_out_counter += partition.msg_out_counter;
+        self.bytes_in_counter += partition.bytes_in_counter;
+        self.bytes_out_counter += partition.bytes_out_counter;
+    }
+}
+
+/// The messages that a clearing would take.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Clearable {
+    pub messages: u64,
+    /// These two are among `messages`.
+    pub scheduled: u64,
+    pub dead_letters: u64,
+}
+
+/// The stored messages that lie beyond a limit on age or on size.
+#[derive(Serialize, Deserialize)]
+pub struct BeyondLimit {
+    /// In some subscription's backlog.
+    pub unacknowledged: u64,
+    /// In none, and kept by retention or grace.
+    pub acknowledged: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -225,7 +261,7 @@ pub struct CursorStats {
 }
 
 /// Who keeps some of a topic's bytes on the disk.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum HeldBy {
     Schedule,
     DeadLetters(Origin),

@@ -16,10 +16,10 @@ use super::member::{CallBack, call_back};
 use super::metadata::Ping;
 use super::parts::Node;
 use super::requests::{
-    AnalyzeBacklog, BytesFrom, Change, ChangeSchedule, Compaction, CountClients, DueTime, DurableSubscriptions,
-    ExplainStorage, Find, FirstUnuploaded, Import, InternalStats, LastImported, ListScheduled, ListSubscriptions,
-    ReadEntry, ReadKeys, Settle, Size, Stats, SubscriptionProperties, Summarize, Terminate, TopicProperties,
-    UsageOfShard,
+    AnalyzeBacklog, BytesFrom, Change, ChangeSchedule, ClearCounted, Compaction, CountBeyondLimit, CountClearable,
+    CountClients, DueTime, DurableSubscriptions, ExplainDelivery, ExplainStorage, Find, FirstUnuploaded, Import,
+    InternalStats, LastImported, ListBacklog, ListScheduled, ListSubscriptions, ReadEntry, ReadKeys, ReadMessage,
+    Settle, Size, Stats, SubscriptionProperties, Summarize, Terminate, TopicProperties, UsageOfShard,
 };
 use super::transactions::EndOnTopics;
 use super::transactions::requests::{
@@ -127,7 +127,8 @@ async fn of_shard(node: &Node, shard: ShardId, envelope: &Envelope) -> Result<By
             Stats, InternalStats, Summarize, Size, ExplainStorage, FirstUnuploaded,
             AskForRoom, CountLetters, OldestLetter, ListLetters, DiscardLetters,
             TransactionsOnTopic, IsClaimed,
-            AnalyzeBacklog, BytesFrom, Import, LastImported
+            AnalyzeBacklog, BytesFrom, Import, LastImported,
+            ClearCounted, CountClearable, ListBacklog, ReadMessage, CountBeyondLimit, ExplainDelivery
         },
     }
 }

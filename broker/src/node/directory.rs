@@ -166,6 +166,13 @@ impl Directory {
             .unwrap_or_default()
     }
 
+    /// The subscriptions of a topic that have sent dead letters anywhere. They need not exist any more.
+    pub fn origins_of(&self, topic: &TopicName) -> Vec<Origin> {
+        let (names, first) = (self.names.read(), Origin::new(topic, ""));
+        let later = names.letter_holders.range(&first..).map(|(origin, _)| origin);
+        later.take_while(|origin| origin.topic == first.topic).cloned().collect()
+    }
+
     pub fn count(&self) -> usize {
         self.names.read().topics.len()
     }

@@ -14,7 +14,7 @@ use crate::model::ids::MessageRef;
 use crate::model::refusal::{Refusal, Result};
 use crate::model::tags;
 use crate::model::time::Wall;
-use crate::topic::{Affected, Context, Index, SLICE_ENTRIES, Selector, Topic};
+use crate::topic::{Affected, Context, Index, LetterQuery, SLICE_ENTRIES, Selector, Topic};
 
 /// The ledger in the id that clients call "latest".
 const LATEST_LEDGER: u64 = i64::MAX as u64;
@@ -122,9 +122,13 @@ pub async fn skip(topic: &TopicHandle, subscription: &str, count: u64) -> Result
     Ok(skipped)
 }
 
-/// Acknowledges the whole backlog of one subscription, or of all and every held dead letter.
+fn before(entries: &PositionSet, end: Position) -> PositionSet {
+    entries.clone() - &entries.between(end, Position::MAX)
+}
+
+/// Acknowledges the backlog before `end` of one subscription, or of all and every held dead letter.
 /// Scheduled messages that no subscription waits for any more are cancelled.
-pub async fn clear_backlog(topic: &TopicHandle, subscription: Option<&str>) -> Result<u64> {
+pub async fn clear_backlog(topic: &TopicHandle, subscription: Option<&str>, end: Position) -> Result<u64> {
     let (names, is_durable) = match subscription {
         Some(name) => (vec![name.to_owned()], topic.inspect(|topic| topic.is_durable(name)).await?),
         None => (
@@ -132,11 +136,13 @@ pub async fn clear_backlog(topic: &TopicHandle, subscription: Option<&str>) -> R
             true,
         ),
     };
-    let (waiting, letters) = topic.inspect(|topic| (topic.waiting().clone(), topic.held_letters().clone())).await;
+    let (waiting, letters) =
+        topic.inspect(|topic| (before(topic.waiting(), end), before(topic.held_letters(), end))).await;
     let mut cleared = 0;
     for name in &names {
         let backlog = topic.inspect(|topic| topic.backlog(name)).await?;
-        cleared += in_slices(topic, backlog, |topic, cx, slice| topic.skip(cx, name, slice, None, false)).await?;
+        cleared += in_slices(topic, before(&backlog, end), |topic, cx, slice| topic.skip(cx, name, slice, None, false))
+            .await?;
     }
     if is_durable {
         let cancelled = in_slices(topic, waiting, |topic, cx, slice| Ok(topic.release_unwanted(cx, slice))).await?;
@@ -161,8 +167,7 @@ pub async fn expire_older_than(topic: &TopicHandle, subscription: &str, ms: u64)
 pub async fn expire_before(topic: &TopicHandle, subscription: &str, end: Position) -> Result<u64> {
     check_id(topic, end).await?;
     let due = topic.inspect(|topic| topic.backlog(subscription).map(|backlog| backlog - topic.waiting())).await?;
-    let earlier = due.clone() - &due.between(end, Position::MAX);
-    in_slices(topic, earlier, |topic, cx, slice| topic.skip(cx, subscription, slice, None, true)).await
+    in_slices(topic, before(&due, end), |topic, cx, slice| topic.skip(cx, subscription, slice, None, true)).await
 }
 
 /// Drops every message, whatever holds it.
@@ -197,6 +202,17 @@ pub async fn cancel(topic: &TopicHandle, selector: &Selector) -> Result<Affected
     let (entries, selected) = topic.inspect(|topic| topic.select_delayed(selector)).await?;
     let changed = in_slices(topic, entries, |topic, cx, slice| Ok(topic.cancel(cx, slice))).await?;
     affected(selector, selected, changed)
+}
+
+/// Returns how many messages that was.
+pub async fn cancel_before(topic: &TopicHandle, end: Position) -> Result<u64> {
+    let waiting = topic.inspect(|topic| topic.whole_messages(&before(topic.waiting(), end))).await;
+    in_slices(topic, waiting, |topic, cx, slice| Ok(topic.cancel(cx, slice))).await
+}
+
+/// Discards the letters of one subscription that lie before `end`.
+pub async fn discard_letters_before(topic: &TopicHandle, query: &LetterQuery, end: Position) -> Result<u64> {
+    discard_letters(topic, topic.inspect(|topic| before(&topic.find_letters(query), end)).await).await
 }
 
 pub async fn reschedule(topic: &TopicHandle, selector: &Selector, due: Wall) -> Result<Affected> {

@@ -137,7 +137,7 @@ impl<'a> Inspection<'a> {
 
     // Subscriptions.
 
-    fn subscription(&self, name: &str) -> Result<&'a Subscription> {
+    pub(super) fn subscription(&self, name: &str) -> Result<&'a Subscription> {
         Ok(self.subscriptions.get(self.subscriptions.id_of(&self.view, name)?))
     }
 
@@ -239,9 +239,13 @@ impl<'a> Inspection<'a> {
         self.view.waiting()
     }
 
-    /// How many messages are waiting, and the soonest after `after`.
-    pub fn scheduled(&self, after: DueKey, limit: usize) -> (u64, Vec<DueKey>) {
-        let (view, firsts) = (&self.view, self.waiting().clone() - self.view.chunks().later());
+    /// How many messages are waiting, and the soonest after `after`. With a `key`, only those that have it are listed.
+    pub fn scheduled(&self, after: DueKey, limit: usize, key: Option<String>) -> (u64, Vec<DueKey>) {
+        let (view, mut firsts) = (&self.view, self.waiting().clone() - self.view.chunks().later());
+        if let Some(with_key) = key.and_then(|key| view.schedule.select(view.index, view.chunks(), &Selector::Key(key)))
+        {
+            firsts = &firsts & &with_key;
+        }
         let page = view.schedule.times().page(view.index, &firsts, after.max((view.now.wall, Position::MAX)), limit);
         (view.schedule.waiting_size().weight, page)
     }

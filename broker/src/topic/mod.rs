@@ -4,6 +4,7 @@
 mod context;
 mod effect;
 mod entries;
+mod explain;
 mod holder;
 mod inspect;
 mod journal;

@@ -86,7 +86,7 @@ pub fn print(report: &Value) -> anyhow::Result<()> {
             ]
         },
     )?;
-    section(["ID", "PUBLISHED", "KEY", "PROPERTIES", "PAYLOAD"], items(&report["entries"]), |entry| {
+    section(["ID", "PUBLISHED", "DELIVER AT", "KEY", "PROPERTIES", "PAYLOAD"], items(&report["entries"]), |entry| {
         let payload = BASE64_STANDARD.decode(entry["payloadBase64"].as_str().unwrap_or_default()).unwrap_or_default();
         let shown = match (entry["error"].as_str(), entry["holds"].as_str()) {
             (Some(error), _) => format!("({error})"),
@@ -97,6 +97,7 @@ pub fn print(report: &Value) -> anyhow::Result<()> {
         [
             cell(&entry["id"]),
             output::time(&entry["publishTime"]),
+            output::time(&entry["deliverAt"]),
             cell(&entry["key"]),
             cell(&entry["properties"]),
             shown,

@@ -21,7 +21,11 @@ use crate::topic::{HeldLetter, LetterQuery};
 use crate::wire::message::Entry;
 
 /// A listing ends early once its payloads reach this size.
-const LISTING_BYTES: usize = 16 << 20;
+pub(super) const LISTING_BYTES: usize = 16 << 20;
+
+pub(super) fn listed_bytes(message: &Entry) -> usize {
+    message.payload.len().max(message.metadata.uncompressed_size() as usize)
+}
 
 pub struct Letter {
     pub id: MessageRef,
@@ -196,7 +200,7 @@ impl TopicRequest for ListLetters {
             for Letter { id, message, .. } in
                 letters.into_iter().filter(|letter| Some(letter.id) > after && !letter.continues)
             {
-                bytes += message.payload.len().max(message.metadata.uncompressed_size() as usize);
+                bytes += listed_bytes(&message);
                 listed.push((id, message.encode()));
             }
         }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::held::{CountLetters, DiscardLetters, Letter, LetterFilter, ListLetters, OldestLetter};
+use super::held::{
+    CountLetters, DiscardLetters, LISTING_BYTES, Letter, LetterFilter, ListLetters, OldestLetter, listed_bytes,
+};
 use crate::model::ids::MessageRef;
 use crate::model::records::Origin;
 use crate::model::refusal::Result;
@@ -56,7 +58,17 @@ impl LetterReader {
         let request = ListLetters { origin: origin.clone(), filter, after, limit };
         let mut listed: Vec<_> = self.ask_holders(origin, request).await?.flatten().collect();
         listed.sort_by_key(|(id, _)| *id);
-        listed.into_iter().take(limit).map(Letter::parse).collect()
+        // It must end where one topic's list may have ended, or the next page would pass over the rest of that.
+        let (mut letters, mut bytes) = (Vec::new(), 0);
+        for letter in listed.into_iter().take(limit) {
+            if bytes >= LISTING_BYTES {
+                break;
+            }
+            let letter = Letter::parse(letter)?;
+            bytes += listed_bytes(&letter.message);
+            letters.push(letter);
+        }
+        Ok(letters)
     }
 
     pub async fn discard(&self, origin: &Origin, filter: LetterFilter) -> Result<u64> {

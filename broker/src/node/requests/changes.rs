@@ -82,7 +82,7 @@ impl TopicRequest for Change {
         match self.clone() {
             Change::Skip { subscription, count } => return operations::skip(topic, &subscription, count).await,
             Change::ClearBacklog { subscription } => {
-                return operations::clear_backlog(topic, subscription.as_deref()).await;
+                return operations::clear_backlog(topic, subscription.as_deref(), Position::MAX).await;
             }
             Change::ExpireOlder { subscription: Some(name), ms } => {
                 return operations::expire_older_than(topic, &name, ms).await;

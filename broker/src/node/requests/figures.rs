@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::cluster::peers::{Kind, Request};
+use crate::model::delivery::TopicDelivery;
 use crate::model::refusal::Result;
-use crate::model::stats::{Hold, Summary};
+use crate::model::stats::{BeyondLimit, Hold, Summary};
 use crate::node::asking::{ShardRequest, TopicRequest};
 use crate::shard::{Shard, TopicHandle};
 use crate::topic::{Detail, Inspection, Topic};
@@ -72,6 +73,41 @@ impl TopicRequest for Summarize {
 
     async fn perform(&self, topic: &TopicHandle) -> Result<Self::Reply> {
         Ok(topic.inspect(|topic| topic.summary()).await)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ExplainDelivery {
+    /// `None` is all of them.
+    pub subscription: Option<String>,
+}
+
+impl TopicRequest for ExplainDelivery {
+    const NAME: &str = "ExplainDelivery";
+    const KIND: Kind = Kind::Read;
+    type Reply = (Summary, TopicDelivery);
+
+    async fn perform(&self, topic: &TopicHandle) -> Result<Self::Reply> {
+        topic.sweep(None).await;
+        Ok(topic.inspect(|topic| (topic.summary(), topic.delivery(self.subscription.as_deref()))).await)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CountBeyondLimit {
+    pub age_ms: Option<u64>,
+    pub bytes: Option<u64>,
+    /// Whether the limit is to be set on the topic, not on its namespace.
+    pub is_own_limit: bool,
+}
+
+impl TopicRequest for CountBeyondLimit {
+    const NAME: &str = "CountBeyondLimit";
+    const KIND: Kind = Kind::Read;
+    type Reply = BeyondLimit;
+
+    async fn perform(&self, topic: &TopicHandle) -> Result<Self::Reply> {
+        Ok(topic.inspect(|topic| topic.beyond_limit(self.age_ms, self.bytes, self.is_own_limit)).await)
     }
 }
 

@@ -3,16 +3,18 @@
 //! The names of the types and of their fields are what nodes of different releases understand each other by.
 
 mod changes;
+mod clearing;
 mod entries;
 mod figures;
 mod imports;
 mod records;
 
 pub use changes::{Change, ChangeSchedule, Terminate};
-pub use entries::{DueTime, Find, Found, ListScheduled, ReadEntry, ReadKeys};
+pub use clearing::{ClearCounted, Clearing, CountClearable};
+pub use entries::{DueTime, Find, Found, ListBacklog, ListScheduled, ReadEntry, ReadKeys, ReadMessage};
 pub use figures::{
-    AnalyzeBacklog, BytesFrom, ExplainStorage, FirstUnuploaded, InternalStats, Settle, Size, Stats, Summarize, Usage,
-    UsageOfShard,
+    AnalyzeBacklog, BytesFrom, CountBeyondLimit, ExplainDelivery, ExplainStorage, FirstUnuploaded, InternalStats,
+    Settle, Size, Stats, Summarize, Usage, UsageOfShard,
 };
 pub use imports::{Import, LastImported};
 pub use records::{

@@ -2,6 +2,7 @@
 //! consumers, a dispatcher. A reader is a subscription that is not durable.
 
 mod backlog;
+mod blockers;
 mod claiming;
 mod consumer;
 mod consumers;
@@ -15,6 +16,7 @@ mod state;
 mod stats;
 mod subscriptions;
 
+pub use blockers::explain_delivery;
 pub use consumer::ConsumerRequest;
 pub use cursor_journal::decode_cursor_records;
 pub use delivery::Unread;

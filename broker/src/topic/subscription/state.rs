@@ -187,6 +187,10 @@ impl Subscription {
         self.dispatcher.as_deref()
     }
 
+    pub(super) fn backing_off(&self) -> &PositionSet {
+        self.lettering.failures.backing_off()
+    }
+
     pub(super) fn pending_dead_letters(&self) -> (&PositionSet, Option<&String>) {
         (self.lettering.pending(), self.mover.why_blocked())
     }

@@ -32,6 +32,13 @@ pub struct LetterQuery {
     pub with_arriving: bool,
 }
 
+impl LetterQuery {
+    /// Every whole letter of one subscription.
+    pub fn all_of(origin: &Origin) -> LetterQuery {
+        LetterQuery { owner: origin.owner(), only: None, before: None, replays_below: None, with_arriving: false }
+    }
+}
+
 /// A held entry, as a listing or a replay needs it.
 pub struct HeldLetter {
     pub row: Row,

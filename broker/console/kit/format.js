@@ -5,9 +5,10 @@ const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 /** @type {[string, number][]} */
 const PERIODS = [
-  ["d", 86400],
-  ["h", 3600],
-  ["min", 60],
+  ["day", 86_400_000],
+  ["hour", 3_600_000],
+  ["minute", 60_000],
+  ["second", 1000],
 ];
 
 /** @param {number} value */
@@ -28,10 +29,10 @@ export function bytes(value) {
 /** @param {number} seconds */
 export const latency = (seconds) => `${THREE_DIGITS.format(seconds * 1000)} ms`;
 
-/** In the largest unit that shows it exactly. @param {number} seconds */
-export function period(seconds) {
-  const [unit, length] = PERIODS.find(([, length]) => seconds > 0 && seconds % length === 0) ?? ["s", 1];
-  return `${count(seconds / length)} ${unit}`;
+/** In the largest unit that shows it exactly. @param {number} ms */
+export function period(ms) {
+  const [unit, length] = PERIODS.find(([, length]) => ms > 0 && ms % length === 0) ?? ["millisecond", 1];
+  return counted(ms / length, unit);
 }
 
 /** Local time, as a `datetime-local` input writes it; empty beyond what a date can hold. @param {number} ms */
@@ -43,15 +44,19 @@ export function localTime(ms) {
 /** @param {number} ms */
 export const time = (ms) => localTime(ms).replace("T", " ") || "after the year 9999";
 
-/** As text if it is UTF-8, and in hexadecimal if not. @param {string} base64 @param {number} bytesMax */
-export function payload(base64, bytesMax) {
-  const all = atob(base64.slice(0, Math.ceil(bytesMax / 3 + 1) * 4));
-  const [shown, more] = [Uint8Array.from(all.slice(0, bytesMax), (byte) => byte.charCodeAt(0)), all.length > bytesMax];
-  let text;
+/** @param {string} base64 */
+export const decodeBase64 = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+
+/** Undefined if it is not UTF-8, or has control characters that no text has.
+ * @param {Uint8Array} data @param {boolean} isCut whether it may end within a character */
+export function asText(data, isCut) {
+  if (data.some((byte) => byte < 9)) return undefined;
   try {
-    text = new TextDecoder("utf-8", { fatal: true }).decode(shown, { stream: more });
+    return new TextDecoder("utf-8", { fatal: true }).decode(data, { stream: isCut });
   } catch {
-    text = [...shown].map((byte) => byte.toString(16).padStart(2, "0")).join(" ");
+    return undefined;
   }
-  return more ? `${text}…` : text;
 }
+
+/** @param {Uint8Array} data */
+export const asHex = (data) => Array.from(data, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
