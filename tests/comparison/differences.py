@@ -37,6 +37,7 @@ RULES = [
     ("Other statuses", r"^GET none/metadata|allowedClusters \[|DELETE \S+AuthMode", "200|403|412", "204|404|405|412"),
     ("Requests that only Ebbline takes", r"get-cluster-migration|ns-isolation-policy list", "failed", "ok"),
     ("Requests that only Ebbline takes", r"^DELETE NAMESPACE/(encryptionRequired|allowedClusters)", "412", OK),
+    ("Requests that only Ebbline takes", r"^GET clusters/standalone/(migrate|namespaceIsolation)", "404", "200"),
     ("A schema's `metadata`", r"^GET t/metadata", "200", "200"),
     ("A subscription's own dispatch rate without a limit", r"^POST TOPIC/s/dispatchRate .*Msg.: (0|-1),", OK, OK),
     ("Malformed arguments", r"TypesEnabled ..SIDEWAYS", "500", "400"),

@@ -89,6 +89,17 @@ namespaces unsubscribe NS -b {BUNDLE} -s s | topics truncate T | topics terminat
 topics unload T | namespaces unload NS -b {BUNDLE} | topics delete T -f | topics delete-partitioned-topic P -f
 namespaces delete NS -f | tenants delete tools
 """
+# The routes that only this group reaches. Their replies describe a JVM or a bundle, so only the status is compared.
+ROUTES = f"""
+GET broker-stats/allocator-stats/default | GET broker-stats/bookieops | GET broker-stats/mbeans
+GET broker-stats/metrics | GET broker-stats/topics | GET brokers/configuration | GET brokers/configuration/runtime
+GET brokers/internal-configuration | GET brokers/standalone/BROKER/ownedNamespaces | GET clusters/standalone/migrate
+GET clusters/standalone/namespaceIsolationPolicies | GET clusters/standalone/namespaceIsolationPolicies/brokers
+GET clusters/standalone/peers | GET namespaces/tools/apps/bundles | GET persistent/tools/apps/t/internal-info
+GET persistent/tools/apps/t/offload | POST namespaces/tools/apps/{BUNDLE}/clearBacklog
+POST namespaces/tools/apps/{BUNDLE}/clearBacklog/s | POST namespaces/tools/apps/{BUNDLE}/unsubscribe/other
+PUT namespaces/tools/apps/{BUNDLE}/unload
+"""
 
 
 def split(text):
@@ -122,6 +133,9 @@ def pulsar_admin(target):
         "BROKER": target.call("GET", "/admin/v2/brokers")[0],
     }
     run(target, split(BEFORE), names)
+    for route in split(ROUTES):
+        method, path = route.replace("BROKER", names["BROKER"]).split()
+        target.observe(route, target.request(method, f"/admin/v2/{path}")[0])
     with closing(target.client()) as client, closing(client.create_producer(names["T"])) as producer:
         for number in range(3):
             producer.send(b"x", partition_key=str(number))

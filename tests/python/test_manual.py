@@ -13,7 +13,7 @@ import sys
 import pytest
 from harness import ROOT
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 VARYING = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z|\d+:\d+|[\d.]+ [KM]iB")
 
 

@@ -17,15 +17,20 @@ import { levelsOf } from "../policies/form.js";
 /** These are how a healthy subscription looks too. */
 const HARMLESS = ["scheduled", "unacknowledged"];
 
-/** @param {Topic} topic @param {any} subscription */
-function blockersCard(topic, subscription) {
+/** @param {Topic} topic @param {any} subscription @param {number} partitions */
+function blockersCard(topic, subscription, partitions) {
   const item = (/** @type {{ kind: string, text: string }} */ { kind, text }) =>
     h("li", { class: HARMLESS.includes(kind) ? "" : "blocker" }, text);
   const nothing = subscription.msgBacklog
     ? "Nothing. Its messages are being delivered."
     : "Nothing. It has no backlog.";
   const body = subscription.blockers.length ? h("ul", null, subscription.blockers.map(item)) : faint(nothing);
-  return card("What blocks delivery", subscriptionButtons(topic, subscription), h("div", { class: "blockers" }, body));
+  return card(
+    "What blocks delivery",
+    subscriptionButtons(topic, subscription),
+    h("div", { class: "blockers" }, body),
+    partitions > 1 && faint(`Limits and rates apply to each of the ${partitions} partitions separately.`),
+  );
 }
 
 /** @param {any} subscription */
@@ -53,8 +58,8 @@ function consumersCard({ consumers, consumerCount }) {
 async function load(topic, name) {
   const query = { subscription: name, nonPersistent: !topic.isPersistent };
   try {
-    const { subscriptions, deadLetters } = await get(`${topic.own}/delivery`, query);
-    return { subscription: subscriptions[0], letters: deadLetters[0]?.messages ?? 0 };
+    const { subscriptions, deadLetters, partitions } = await get(`${topic.own}/delivery`, query);
+    return { subscription: subscriptions[0], partitions, letters: deadLetters[0]?.messages ?? 0 };
   } catch (error) {
     if (!(error instanceof Refusal && error.status === 404 && topic.isPersistent)) throw error;
     return {
@@ -84,7 +89,7 @@ export function SubscriptionPage({ topic, name }) {
           "Dead letters": count(letters),
         })
       : faint("There is no such subscription."),
-    subscription && blockersCard(topic, subscription),
+    subscription && blockersCard(topic, subscription, state.partitions),
     subscription && consumersCard(subscription),
     (isStored || letters > 0) &&
       h(Letters, { topic: topic.parent, subscription: name, version: `${letters} ${subscription?.totalMsgReplayed}` }),
