@@ -46,7 +46,7 @@ function ChosenPage({ place, session }) {
   const topic = useMemo(() => place.topic !== null && new Topic(place.topic), []);
   if (topic)
     return place.subscription === null
-      ? h(TopicPage, { topic })
+      ? h(TopicPage, { topic, isSuperuser: session.isSuperuser })
       : h(SubscriptionPage, { topic, name: place.subscription });
   if (place.namespace !== null) return h(NamespacePage, { namespace: new Namespace(place.namespace) });
   return place.page === "cluster" ? h(ClusterPage, null) : h(Overview, session);

@@ -36,7 +36,16 @@ def test_a_variable_is_named_after_its_flag_or_its_key(start_broker, tmp_path, m
     assert [broker.request("GET", "/metrics")[0], Role(broker, "admin").status("GET", "/metrics")] == [401, 200]
 
 
-@pytest.mark.parametrize(("name", "value"), [("RETENTION_SIZE", "lots"), ("TOKEN_PUBLIC_KEY", ""), ("PORT", 70000)])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("RETENTION_SIZE", "lots"),
+        ("TOKEN_PUBLIC_KEY", ""),
+        ("PORT", 70000),
+        ("OIDC_ISSUER", ","),
+        ("TOKEN_PUBLIC_KEY_FILE", "key"),
+    ],
+)
 def test_a_bad_value_is_named_by_its_variable(name, value):
     result = check(**{name: value})
     assert result.returncode == 1 and f"EBBLINE_{name}: " in result.stderr

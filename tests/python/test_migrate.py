@@ -282,10 +282,56 @@ def test_a_difference_fails_the_comparison_and_holds_back_the_ttl(move):
     publish(move.client, topic, numbered(range(10)))
     move.run()
     move.target.call("POST", f"{move.topics}/t/subscription/s/skip/4")
-    move.source.call("POST", f"{move.namespace}/messageTTL", 3600)
     result = move.run(check=False)
-    assert result.returncode == 1 and '"s" has 10 entries left in Pulsar, and 6 in Ebbline' in result.stdout
-    assert move.target.call("GET", f"{move.namespace}/messageTTL") is None
+    assert result.returncode == 1 and '"s" has 10 entries left in Pulsar, and 6 in Ebbline; if it' in result.stdout
+    move.target.call("POST", f"{move.namespace}/messageTTL", 1)
+    time.sleep(1.5)
+    move.target.crash()
+    assert move.backlog("t") == 6
+    move.target.call("DELETE", result.stdout.split("DELETE ")[1].split()[0])
+    eventually(lambda: move.backlog("t") == 0)
+
+
+def test_no_stricter_policy_of_a_higher_level_takes_what_is_being_copied(move, start_broker, tmp_path):
+    (tmp_path / "broker.conf").write_text("ttlDurationDefaultInSeconds=1\nmaxTopicsPerNamespace=1")
+    move.target = start_broker("--config", tmp_path / "broker.conf")
+    for local in "ab":
+        topic = move.topic(local, "s")
+        move.source.call("POST", f"{move.topics}/{local}/messageTTL?messageTTL=3600")
+        eventually(lambda local=local: move.source.call("GET", f"{move.topics}/{local}/messageTTL") == 3600)
+        publish(move.client, topic, numbered(range(10)))
+    move.source.call("POST", f"{move.namespace}/messageTTL", 1)
+    time.sleep(1.5)
+    assert "Both sides agree" in move.run().stdout
+    assert [move.backlog(local) for local in "ab"] == [10, 10]
+    assert move.target.request("PUT", f"{move.topics}/c")[0] == 412
+
+
+def test_what_is_removed_from_the_source_between_runs_is_named(move):
+    for local in ("t", "gone", "pay__transaction_log"):
+        move.topic(local, "s", "old")
+    settings = {
+        f"{move.namespace}/permissions/app": ["produce"],
+        f"{move.topics}/t/permissions/one": ["consume"],
+        f"{move.namespace}/maxProducersPerTopic": 3,
+        f"{move.topics}/t/maxConsumers": 3,
+    }
+    for path, value in settings.items():
+        move.source.call("POST", path, value)
+    eventually(lambda: move.source.call("GET", f"{move.topics}/t/maxConsumers"))
+    assert "Only Ebbline" not in move.run().stdout and move.backlog("pay__transaction_log") == 0
+    for path in [*settings, f"{move.topics}/gone?force=true", f"{move.topics}/t/subscription/old"]:
+        move.source.call("DELETE", path)
+    eventually(lambda: not move.source.call("GET", f"{move.topics}/t/maxConsumers"))
+    named = move.run().stdout.split("Only Ebbline has this")[1].splitlines()[1:-1]
+    assert {line.split(move.name)[1] for line in named} == {
+        ': a grant to the role "app"',
+        ": the policy maxProducersPerTopic",
+        "/gone: the topic",
+        '/t: a grant to the role "one"',
+        "/t: the policy maxConsumers",
+        '/t: the subscription "old"',
+    }
 
 
 def test_acknowledgements_within_batches_are_copied_on_request(move):

@@ -337,3 +337,17 @@ def test_a_tenant_admin_is_shown_its_own_topics_and_namespaces_only(root, boss):
     assert boss.call("GET", "/ebbline/v1/session") == session
     for query, names in [("", [ACME_TOPIC]), ("?namespace=public/default", []), ("?topic=secret", [])]:
         assert [line["topic"] for line in boss.call("GET", f"/ebbline/v1/topics{query}")["topics"]] == names
+
+
+def test_only_a_superuser_lifts_the_brokers_rates_and_caps(start_broker, tmp_path):
+    (tmp_path / "broker.conf").write_text("maxTopicsPerNamespace=5\nmaxPublishRatePerTopicInMessages=100")
+    broker = start_broker("--config", tmp_path / "broker.conf", "--token-secret-key", key_file(tmp_path))
+    root, boss = Role(broker, "admin"), Role(broker, "boss")
+    root.call("PUT", "/admin/v2/tenants/acme", {"adminRoles": ["boss"]})
+    assert boss.status("PUT", ACME, {"max_topics_per_namespace": 6}) == 403
+    boss.call("PUT", ACME)
+    for route, shape in [("maxTopicsPerNamespace", int), ("publishRate", lambda n: {"publishThrottlingRateInMsg": n})]:
+        assert [boss.status("POST", f"{ACME}/{route}", shape(n)) for n in (0, 101, 4)] == [403, 403, 204]
+        root.call("POST", f"{ACME}/{route}", shape(0))
+    boss.call("POST", f"{ACME}/messageTTL", 60)
+    assert boss.status("PUT", "/ebbline/v1/namespaces/acme/apps/import") == 403

@@ -7,6 +7,7 @@ import pulsar
 import pytest
 import raw_client as wire
 from harness import drain, eventually, receive
+from letterbox import Box
 from raw_client import RawClient
 from traffic import (
     KIB,
@@ -161,13 +162,17 @@ def test_an_inactive_topic_is_deleted_unless_something_needs_it(broker, client, 
     for topic in ("behind", "retained", "unwanted"):
         publish(client, topic, [b"x"])
     broker.cli("produce", "scheduled", "-m", "x", "--deliver-after", "1h")
+    box = Box(broker, topic="buried", maxRedeliverCount=0)
+    box.bury("x")
     producer, consumer = client.create_producer("produced-to"), subscribe(client, "consumed")
 
     def left():
         return {name.rsplit("/", 1)[1] for name in broker.call("GET", f"{NAMESPACE}/topics")}
 
     admin(broker, f"namespaces set-inactive-topic-policies public/default -e -t 1s -m {mode}")
-    kept = {"behind", "retained", "scheduled", "consumed"} | ({"caught-up"} if "no_sub" in mode else set())
+    kept = {"behind", "retained", "scheduled", "consumed", box.topic, box.dlq} | (
+        {"caught-up"} if "no_sub" in mode else set()
+    )
     eventually(lambda: left() == kept | {"produced-to"})
     producer.close()
     eventually(lambda: left() == kept)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import closing
 from datetime import timedelta
 
 import pulsar
@@ -13,7 +14,7 @@ from letterbox import NAMESPACE as OWN_NAMESPACE
 from letterbox import TOPICS as OWN
 from raw_client import RawClient
 from raw_transactions import Transaction
-from traffic import KIB, MIB, NAMESPACE, TOPICS, numbered, publish, set_quota, set_retention
+from traffic import KIB, MIB, NAMESPACE, TOPICS, numbered, publish, set_quota, set_retention, subscribe
 
 LATER = {"deliver_after": timedelta(hours=1)}
 
@@ -218,8 +219,80 @@ def test_the_messages_beyond_a_limit_are_counted_by_state(broker, client):
 def test_dead_letters_are_beyond_only_their_own_topics_limit(broker):
     box = Box(broker, maxRedeliverCount=0)
     box.bury("a", "b")
-    for level, count in [(f"{OWN}/{box.dlq}", 2), (OWN_NAMESPACE, 0)]:
-        assert broker.call("GET", f"{level}/beyond-limit?ageMs=0")["unacknowledged"] == count
+    for level, quota, count in [
+        (f"{OWN}/{box.dlq}", "false", 2),
+        (f"{OWN}/{box.dlq}", "true", 0),
+        (OWN_NAMESPACE, "false", 0),
+    ]:
+        assert broker.call("GET", f"{level}/beyond-limit?ageMs=0&quota={quota}")["unacknowledged"] == count
+
+
+def test_a_dead_letter_topic_without_its_own_ttl_would_have_none(broker):
+    box = Box(broker, maxRedeliverCount=0)
+    box.bury("a")
+    broker.call("POST", f"{NAMESPACE}/messageTTL", 7200)
+    for topic, left in [(box.topic, 7200), (box.dlq, 0)]:
+        broker.call("POST", f"{TOPICS}/{topic}/messageTTL?messageTTL=3600")
+        ttl = broker.call("GET", f"{OWN}/{topic}/policies")["messageTTL"]
+        assert ttl == {"value": 3600, "level": "topic", "ifRemoved": left}
+
+
+def test_clearing_a_backlog_leaves_the_scheduled_messages_that_are_not_in_it(broker):
+    broker.cli("produce", "orders", "-m", "later", "--deliver-after", "1h")
+    broker.call("PUT", f"{TOPICS}/orders/subscription/late")
+    broker.cli("produce", "orders", "-m", "now")
+    path = f"{OWN}/orders/clearing?what=backlog&subscription=late"
+    assert broker.call("POST", path, broker.call("GET", path))["cleared"] == 1
+    assert broker.call("GET", f"{OWN}/orders/scheduled")["total"] == 1
+
+
+def test_a_subscription_that_is_in_use_on_one_partition_is_deleted_on_none(broker, client):
+    box = Box(broker, partitions=3)
+    publish(client, "orders-partition-0", numbered(range(2)))
+    with closing(subscribe(client, "orders-partition-1", box.name)):
+        assert broker.request("DELETE", f"{TOPICS}/orders/subscription/{box.name}")[0] == 412
+    assert blockers(box) == {"no-consumer": 2}
+
+
+def test_a_new_subscription_brings_back_deleted_partitions(broker):
+    broker.call("PUT", f"{TOPICS}/orders/partitions", 2)
+    broker.call("DELETE", f"{TOPICS}/orders-partition-1")
+    broker.call("PUT", f"{TOPICS}/orders/subscription/s")
+    assert broker.call("GET", f"{TOPICS}/orders-partition-1/subscriptions") == ["s"]
+
+
+def test_consumers_of_one_name_are_counted_apart(broker, client):
+    box = Box(broker)
+    _connected = [subscribe(client, box.topic, box.name, consumer_name="same") for _ in range(3)]
+    assert delivery(box)["subscriptions"][0]["consumerCount"] == 3
+
+
+def test_the_largest_backlog_is_that_of_one_subscription(broker, client):
+    box = Box(broker, partitions=2)
+    broker.call("PUT", f"{TOPICS}/orders/subscription/other")
+    for index, name in enumerate([box.name, "other"]):
+        publish(client, f"orders-partition-{index}", numbered(range(5)))
+        broker.call("POST", f"{TOPICS}/orders-partition-{index}/subscription/{name}/skip_all")
+    assert delivery(box)["summary"]["msgBacklog"] == 5
+
+
+def test_why_and_search_tell_a_topic_from_its_domain(broker, client):
+    Box(broker).send("a")
+    _connected = client.create_producer("non-persistent://public/default/orders")
+    assert "billing" not in broker.cli("why", "non-persistent://public/default/orders").stdout
+    for search, total in [("sistent", 0), ("default/ord", 2), ("non-persistent://", 1)]:
+        assert broker.call("GET", f"/ebbline/v1/topics?search={search}")["total"] == total
+
+
+def test_large_keys_end_a_page_early(broker):
+    box = Box(broker, maxRedeliverCount=0)
+    for number in range(10):
+        box.send("x", partition_key=str(number) * 2 * MIB)
+    pages = [broker.call("GET", f"{box.path}/backlog")]
+    nack(box.subscribe(), 10)
+    eventually(lambda: box.total == 10)
+    pages.append(box.page(payloadBytes=1))
+    assert [(len(page["messages"]), page["hasMore"]) for page in pages] == [(8, True)] * 2
 
 
 def test_scheduled_messages_are_found_by_key(broker):

@@ -93,6 +93,23 @@ def test_keys_rotate_without_a_restart(with_provider, provider):
     assert [status(broker, provider.token(new)), status(broker, provider.token())] == [200, 401]
 
 
+def test_an_empty_key_set_withdraws_every_key(with_provider, provider):
+    broker = with_provider()
+    assert status(broker, provider.token()) == 200
+    provider.key_set["keys"] = []
+    assert [status(broker, provider.token(Signer(key_id="new"))), status(broker, provider.token())] == [503, 503]
+
+
+def test_a_variable_outranks_the_files_audience(start_broker, provider, tmp_path, monkeypatch):
+    lines = ["authenticationEnabled=true", "authorizationEnabled=true", "superUserRoles=admin"]
+    lines += ["authenticationProviders=org.apache.pulsar.broker.authentication.oidc.AuthenticationProviderOpenID"]
+    lines += [f"openIDAllowedTokenIssuers={provider.url}", "openIDAllowedAudiences=staging"]
+    (tmp_path / "broker.conf").write_text("\n".join(lines))
+    monkeypatch.setenv("EBBLINE_TOKEN_AUDIENCE", "broker")
+    broker = start_broker("--config", tmp_path / "broker.conf")
+    assert [status(broker, provider.token()), status(broker, provider.token(aud="staging"))] == [200, 401]
+
+
 def test_a_published_secret_signs_nothing(with_provider, provider):
     provider.key_set["keys"].append({"kty": "oct", "k": base64.urlsafe_b64encode(SECRET).decode()})
     assert status(with_provider(), token("admin", iss=provider.url, aud="broker", exp=time.time() + 60)) == 401

@@ -46,7 +46,8 @@ export async function deleteSubscription(topic, subscription) {
   const [{ count }, where] = await Promise.all([countFirst(topic, "backlog", subscription), reach(topic)]);
   const what = `${subscription} will be deleted on ${where}, with its backlog: now ${counted(count.messages, "message")}.`;
   const action = () => call("DELETE", topic.pulsarSubscription(subscription)).then(() => `Deleted ${subscription}.`);
-  confirmLoss("Delete", [what, ...amongThem(count)], action);
+  // Dead letters are held for the subscription that they came from, so they outlast this one.
+  confirmLoss("Delete", [what, ...amongThem({ ...count, deadLetters: 0 })], action);
 }
 
 /** @param {Topic} topic @param {string} subscription */

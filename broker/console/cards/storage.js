@@ -20,7 +20,7 @@ const LINGER_MS = 8000;
 function dropCompaction(topic, holder) {
   const action = async () => {
     const { compactionThreshold } = await get(`${topic.own}/policies`);
-    if (compactionThreshold.value > 0) await call("POST", `${topic.parent.pulsar}/compactionThreshold`, 0);
+    if (compactionThreshold.value > 0) await call("POST", `${topic.pulsar}/compactionThreshold`, 0);
     await call("DELETE", `${topic.pulsar}/compaction`);
     return "The compaction was dropped.";
   };
@@ -69,8 +69,8 @@ function useLingering(holders) {
   return [...holders, ...gone.map(({ holder }) => ({ ...holder, bytes: 0, messages: 0 }))];
 }
 
-/** @param {{ topic: Topic }} props */
-export function Storage({ topic }) {
+/** Only a superuser may abort a transaction. @param {{ topic: Topic, isSuperuser: boolean }} props */
+export function Storage({ topic, isSuperuser }) {
   /** @type {{ diskBytes: number, heldBy: Holder[] } | undefined} */
   const report = useLive(() => get(`${topic.own}/storage`, { grouped: true }), []);
   const largest = report?.heldBy.slice(0, HOLDERS_SHOWN) ?? [];
@@ -90,7 +90,7 @@ export function Storage({ topic }) {
       bytes(holder.bytes),
       count(holder.messages),
       h("code", null, holder.remedy),
-      button(...remedyFor(topic, holder), { destroys: true }),
+      (kind !== "transaction" || isSuperuser) && button(...remedyFor(topic, holder), { destroys: true }),
     ];
     return [keyOf(holder), cells];
   };

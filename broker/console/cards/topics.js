@@ -14,7 +14,7 @@ const FIGURES = [
   ["msgRateOut", "Out", rate],
   ["msgBacklog", "Backlog", count],
   ["msgScheduled", "Scheduled", count],
-  ["deadLettersHeld", "Dead letters", count],
+  ["deadLettersHeld", "Dead letters kept", count],
   ["diskBytes", "Size", bytes],
 ];
 

@@ -18,6 +18,9 @@ import { levelsOf } from "../policies/form.js";
 /** @typedef {import("../kit/api.js").Topic} Topic */
 /** @typedef {import("../kit/table.js").Row} Row */
 
+/** The broker lists no more subscriptions with dead letters. */
+const LETTER_ROWS_MAX = 200;
+
 /** @param {{ reply: any }} props */
 function Charts({ reply }) {
   const { msgInCounter, msgOutCounter, msgBacklog } = reply.summary;
@@ -70,19 +73,20 @@ function lettersCard(topic, deadLetters) {
 /** @param {Topic} topic @param {any} delivery */
 function figures(topic, { summary, deadLetters, producerCount, total }) {
   const letters = deadLetters.reduce((/** @type {number} */ sum, /** @type {any} */ { messages }) => sum + messages, 0);
+  const more = deadLetters.length < LETTER_ROWS_MAX ? "" : " or more";
   const lettersLink = deadLetters.length === 1 && topic.parent.subscriptionLink(deadLetters[0].subscription);
   return tiles({
     Producers: count(producerCount),
     Subscriptions: count(total),
     Size: bytes(summary.diskBytes),
     Scheduled: count(summary.msgScheduled),
-    "Dead letters": lettersLink ? link(lettersLink, count(letters)) : count(letters),
+    "Dead letters": lettersLink ? link(lettersLink, count(letters)) : `${count(letters)}${more}`,
     ...(summary.deadLettersHeld > 0 && { "Dead letters kept for other topics": count(summary.deadLettersHeld) }),
   });
 }
 
-/** @param {{ topic: Topic }} props */
-export function TopicPage({ topic }) {
+/** @param {{ topic: Topic, isSuperuser: boolean }} props */
+export function TopicPage({ topic, isSuperuser }) {
   const offset = useAddress().get("subscriptions");
   const query = { nonPersistent: !topic.isPersistent, offset, limit: PAGE_ROWS };
   const delivery = useLive(() => get(`${topic.own}/delivery`, query), [offset]);
@@ -101,7 +105,7 @@ export function TopicPage({ topic }) {
     h(Charts, { reply: delivery }),
     producersCard(delivery),
     lettersCard(topic, delivery.deadLetters),
-    topic.isPersistent && h(Storage, { topic }),
+    topic.isPersistent && h(Storage, { topic, isSuperuser }),
     topic.isPersistent && h(Scheduled, { topic }),
     topic.isPersistent && h(Policies, { levels: levelsOf(namespace, topic) }),
     delivery.partitions > 0 && h(Topics, { topic: topic.name }),

@@ -53,7 +53,7 @@ export function describePolicy({ fields, describe }, value) {
 
 /** What would be lost if `value` applied at `level`. @param {Policy} policy @param {any} value @param {Level} level */
 async function riskOf(policy, value, level) {
-  if (value === null) return undefined;
+  if (value === null && !policy.isRiskyUnset) return undefined;
   const loss = policy.loss?.(value);
   if (!loss) return policy.risk?.(value);
   const { state, ...limits } = loss;

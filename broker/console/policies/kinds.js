@@ -17,7 +17,7 @@ import {
 /** @typedef {import("./fields.js").Blank} Blank */
 /**
  * What a policy takes as soon as it applies: the messages of one state that are beyond its limits.
- * @typedef {{ state: "unacknowledged" | "acknowledged", ageMs?: number, bytes?: number }} Loss
+ * @typedef {{ state: "unacknowledged" | "acknowledged", ageMs?: number, bytes?: number, quota?: boolean }} Loss
  */
 /**
  * @typedef {object} Policy
@@ -31,6 +31,7 @@ import {
  * @property {boolean} [isCommon] whether it is listed even where nobody has set it
  * @property {(value: any) => Loss | undefined} [loss]
  * @property {(value: any) => string | undefined} [risk] what it can destroy, where that cannot be counted
+ * @property {boolean} [isRiskyUnset] whether `risk` is also asked when no level sets it any more
  * @property {(value: any) => string | undefined} [mistake] between its fields
  */
 
@@ -168,7 +169,7 @@ export const POLICIES = {
     "Backlog quota, by age",
     "message_age",
     timeField("limitTime", "Age", SECOND, { blank: UNLIMITED, least: 1 }),
-    (seconds) => ({ ageMs: seconds * SECOND }),
+    (seconds) => ({ ageMs: seconds * SECOND, quota: true }),
   ),
   "dead-letter-policy": DEAD_LETTERS,
   delayedDelivery: {
@@ -183,6 +184,11 @@ export const POLICIES = {
     title: "Delays on Exclusive and Failover",
     isOwn: true,
     fields: [flagField("allSubscriptionTypes", "They wait for delayed messages")],
+    risk: (value) =>
+      value?.allSubscriptionTypes
+        ? undefined
+        : "Exclusive and Failover subscriptions will get their scheduled messages at once.",
+    isRiskyUnset: true,
   },
   deduplication: flag("Deduplication", "deduplicationEnabled"),
   compactionThreshold: { title: "Compaction threshold", fields: [sizeField("", "Size", 1, { blank: OFF })] },

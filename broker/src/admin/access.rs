@@ -37,8 +37,9 @@ pub fn authorize(app: &App, who: &Identity, method: &Method, route: &str, names:
     if [SESSION, TOPIC_LIST].contains(&route) {
         return Ok(());
     }
-    if namespace.is_empty() {
-        let is_own_tenant = method == Method::GET && permissions.is_admin(who, tenant);
+    // An import is subject to no rate, quota or cap.
+    if namespace.is_empty() || route.contains("/import") {
+        let is_own_tenant = namespace.is_empty() && method == Method::GET && permissions.is_admin(who, tenant);
         let is_scrape = route.starts_with("/metrics") && app.site.authenticator.metrics_roles.contains(&who.role);
         let refusal = || Refusal::forbidden(format!("the role {:?} is not a superuser", who.role));
         return if who.is_superuser || is_own_tenant || is_scrape { Ok(()) } else { Err(refusal()) };

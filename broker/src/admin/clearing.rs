@@ -77,7 +77,7 @@ async fn beyond_limit(call: Call) -> Reply {
     let request = CountBeyondLimit {
         age_ms: call.query("ageMs")?,
         bytes: call.query("bytes")?,
-        is_own_limit: call.named("topic").is_some(),
+        is_own_ttl: call.named("topic").is_some() && !call.flag("quota"),
     };
     let counts = call.node.router.gather(&topics, request).await?;
     json(json!({

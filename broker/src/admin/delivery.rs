@@ -26,12 +26,14 @@ pub fn routes() -> Routes {
 
 /// A client's name and address. Its consumers or producers on all partitions count as one.
 type Client = (String, String);
+/// Consumers may share both. The number tells apart those on one partition.
+type Consumer = (Client, u32);
 
 /// One subscription on all partitions.
 #[derive(Default)]
 struct Subscription {
     sums: SubscriptionDelivery,
-    consumers: BTreeMap<Client, ConsumerDelivery>,
+    consumers: BTreeMap<Consumer, ConsumerDelivery>,
     blockers: BTreeMap<Blocker, u64>,
 }
 
@@ -70,6 +72,7 @@ impl Subscription {
         for (blocker, count) in part.blockers {
             *self.blockers.entry(blocker).or_default() += count;
         }
+        let mut namesakes = BTreeMap::<Client, u32>::new();
         for consumer in part.consumers {
             let add = |sum: &mut ConsumerDelivery| {
                 sum.unacknowledged += consumer.unacknowledged;
@@ -79,7 +82,8 @@ impl Subscription {
                 sum.blocker = sum.blocker.or(consumer.blocker);
             };
             let client = (consumer.name.clone(), consumer.address.clone());
-            self.consumers.entry(client).and_modify(add).or_insert(consumer);
+            let number = *namesakes.entry(client.clone()).and_modify(|number| *number += 1).or_default();
+            self.consumers.entry((client, number)).and_modify(add).or_insert(consumer);
         }
     }
 
@@ -212,6 +216,11 @@ async fn explain(call: Call) -> Reply {
         for (name, subscription) in part.subscriptions {
             subscriptions.entry(name).or_default().add_partition(subscription);
         }
+    }
+    // On each partition another subscription may be the furthest behind.
+    if only.is_none() {
+        let largest = subscriptions.values().map(|subscription| subscription.sums.backlog).max();
+        summary.msg_backlog = summary.msg_backlog.min(largest.unwrap_or(0));
     }
     let subscriptions = Vec::from_iter(subscriptions);
     let (offset, page) = call.page(&subscriptions, |(name, _)| name)?;

@@ -1,13 +1,15 @@
-//! The routes by which `ebbline migrate` brings in a topic's entries and its subscriptions' cursors.
+//! The routes by which `ebbline migrate` brings in a topic's entries and its subscriptions' cursors, and keeps
+//! a namespace's policies from removing them meanwhile.
 
 use axum::extract::DefaultBodyLimit;
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use bytes::{Buf, BufMut, Bytes};
 use cursor::Position;
 
 use super::request::{Call, Reply, done, json};
-use super::routes::{OWN_SUBSCRIPTION, OWN_TOPIC, Routes};
+use super::routes::{OWN_NAMESPACE, OWN_SUBSCRIPTION, OWN_TOPIC, Routes};
 use crate::model::ids::MessageRef;
+use crate::model::policy::Policies;
 use crate::model::refusal::Refusal;
 use crate::node::requests::{Import, LastImported};
 
@@ -18,6 +20,7 @@ pub const ENTRIES_MAX: usize = 50_000;
 
 pub fn routes() -> Routes {
     Routes::new()
+        .route(&format!("{OWN_NAMESPACE}/import"), put(begin).delete(end))
         .route(&format!("{OWN_TOPIC}/import"), get(last).post(entries))
         .route(&format!("{OWN_SUBSCRIPTION}/import"), post(cursor))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
@@ -35,6 +38,22 @@ fn take_entry(body: &mut Bytes) -> Option<(Position, Bytes)> {
     let id = Position::new(body.try_get_u64().ok()?, body.try_get_u32().ok()?);
     let length = body.try_get_u32().ok()? as usize;
     (length <= body.len() && id.entry < u32::MAX).then(|| (id, body.split_to(length)))
+}
+
+async fn begin(call: Call) -> Reply {
+    set_importing(&call, Some(true)).await
+}
+
+async fn end(call: Call) -> Reply {
+    set_importing(&call, None).await
+}
+
+async fn set_importing(call: &Call, importing: Option<bool>) -> Reply {
+    let change = |policies: &mut Policies| {
+        policies.importing = importing;
+        Ok(())
+    };
+    done(call.node.policies.change(&call.existing_scope()?, change).await?)
 }
 
 async fn last(call: Call) -> Reply {

@@ -15,6 +15,8 @@ use crate::wire::message::{Entry, text};
 
 /// A backlog's page has this much of each payload.
 const PREVIEW_BYTES: usize = 256;
+/// A page ends early once its keys reach this size.
+const KEY_BYTES_MAX: usize = 16 << 20;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -94,18 +96,21 @@ async fn backlog(call: Call) -> Reply {
         entries.extend(page.into_iter().map(|(position, open)| (position, open, topic.clone())));
     }
     entries.sort_by_key(|(position, ..)| *position);
-    let mut rows = Vec::new();
+    let (mut rows, mut key_bytes, mut is_cut) = (Vec::new(), 0, false);
     for (position, open, topic) in entries.into_iter().take(limit + 2) {
-        if rows.len() > limit {
+        is_cut = key_bytes >= KEY_BYTES_MAX;
+        if is_cut || rows.len() > limit {
             break;
         }
         let entry = call.node.router.ask(&topic, ReadEntry { position }).await;
         if !is_not_found(&entry) {
             let open = open.map(|words| AckSet::from_words(words.iter().copied(), words.len() as u32 * u64::BITS));
-            rows.extend(rows_of(position, entry, open, after, limit + 1 - rows.len()));
+            let more = rows_of(position, entry, open, after, limit + 1 - rows.len());
+            key_bytes += more.iter().filter_map(|row| row["key"].as_str()).map(str::len).sum::<usize>();
+            rows.extend(more);
         }
     }
-    let has_more = rows.len() > limit;
+    let has_more = is_cut || rows.len() > limit;
     rows.truncate(limit);
     json(json!({ "total": total, "next": rows.last().map(|row| &row["id"]), "hasMore": has_more, "messages": rows }))
 }

@@ -79,6 +79,7 @@ async fn describe(call: Call) -> Reply {
 async fn create(call: Call) -> Reply {
     let (record, policies) =
         namespace_description::read(&call.optional_body()?.unwrap_or_default(), call.cluster_name())?;
+    call.node.policies.check_may_set(&call.identity, &Default::default(), &policies)?;
     done(call.node.namespaces.create(&call.namespace_name()?, &record, &policies).await?)
 }
 

@@ -101,7 +101,12 @@ async fn topics(call: Call) -> Reply {
     let search = search.unwrap_or_default().to_lowercase();
     let mut topics = chosen_topics(&call)?;
     if !search.is_empty() {
-        topics.retain(|topic| listed_name(&call, &topic.name).to_string().to_lowercase().contains(&search));
+        // Every name begins with `persistent://`, so that part counts only for a search that spells it out.
+        let searched = |name: TopicName| match search.contains("://") {
+            true => name.to_string(),
+            false => format!("{}/{}", name.namespace, name.local),
+        };
+        topics.retain(|topic| searched(listed_name(&call, &topic.name)).to_lowercase().contains(&search));
     }
     let found = lines(&call, &topics).await?;
     // The partitions of one topic are in the order of their numbers, not of their names.

@@ -11,6 +11,7 @@ use crate::model::name::TopicName;
 use crate::model::policy::{Policies, Quota};
 use crate::model::records::Action;
 use crate::model::refusal::{Refusal, Result};
+use crate::node::Scope;
 
 /// Pulsar's admin client removes these by posting nothing.
 const REMOVED_BY_NULL: [&str; 5] = [
@@ -63,25 +64,23 @@ async fn in_force(call: Call) -> Reply {
     let mut scopes = scope.levels();
     // A topic that is no partition is its own parent, and comes twice.
     scopes.dedup();
-    let levels: Vec<_> = scopes.iter().map(|level| (level.kind(), json!(stored.set_at(level)))).collect();
+    let look_at =
+        |level: &Scope| (level.kind(), json!(stored.set_at(level)), json!(stored.in_force_without(&scope, level)));
+    let levels: Vec<_> = scopes.iter().map(look_at).collect();
     let (applied, own) =
         (json!(stored.in_force(&scope)), [("dead_letter", "dead-letter-policy"), ("delay", "delay-policy")]);
-    let pulsars = POLICIES.map(|PolicyRoute { field, of_namespace, of_topic, .. }| {
-        (field, if of_namespace.is_empty() { of_topic } else { of_namespace })
-    });
+    let pulsars = POLICIES.map(|policy| (policy.field, policy.name()));
     let defaults = json!(stored.defaults());
     let describe = |(field, name): (&str, &str)| {
-        let level = match levels.iter().find(|(_, set)| !set[field].is_null()) {
-            Some((kind, set)) if set[field] == applied[field] => kind,
+        let nearest = levels.iter().find(|(_, set, _)| !set[field].is_null());
+        let level = match nearest {
+            Some((kind, set, _)) if set[field] == applied[field] => kind,
             None if defaults[field] == applied[field] => "broker",
             // What a topic for dead letters does not inherit.
             _ => "exempt",
         };
-        let above = levels.iter().map(|(_, set)| &set[field]).filter(|value| !value.is_null()).nth(1);
-        (
-            name.to_owned(),
-            json!({ "value": applied[field], "level": level, "ifRemoved": above.unwrap_or(&defaults[field]) }),
-        )
+        let if_removed = nearest.map_or(&applied, |(.., without)| without);
+        (name.to_owned(), json!({ "value": applied[field], "level": level, "ifRemoved": if_removed[field] }))
     };
     json(pulsars.into_iter().chain(QUOTAS).chain(own).map(describe).collect::<Map<_, _>>())
 }
@@ -125,7 +124,8 @@ async fn store(call: &Call, field: &str, value: Value) -> Reply {
     let change = |policies: &mut Policies| {
         let mut fields = json!(policies);
         fields[field] = if means_unset(&value) { Value::Null } else { value };
-        *policies = decode_leniently(fields)?;
+        let old = std::mem::replace(policies, decode_leniently(fields)?);
+        call.node.policies.check_may_set(&call.identity, &old, policies)?;
         for clusters in [&policies.replication_clusters, &policies.allowed_clusters].into_iter().flatten() {
             if field.ends_with("_clusters") {
                 check_clusters(clusters, call.cluster_name())?;

@@ -119,6 +119,11 @@ impl PolicyRoute {
         POLICIES.into_iter().find(|policy| policy.field == field).expect("every policy has a row")
     }
 
+    /// Its key in the reply of the route `policies`.
+    pub fn name(self) -> &'static str {
+        if self.of_namespace.is_empty() { self.of_topic } else { self.of_namespace }
+    }
+
     /// A namespace's description has one of these for each cluster.
     pub fn is_by_cluster(self) -> bool {
         self.field.ends_with("_rate")

@@ -15,7 +15,9 @@ use crate::model::ids::{position_after, position_from};
 use crate::model::refusal::{Refusal, Result};
 use crate::model::subscription_type::SubscriptionType;
 use crate::model::time::Wall;
-use crate::node::requests::{AnalyzeBacklog, BytesFrom, Change, ListSubscriptions, Stats, SubscriptionProperties};
+use crate::node::requests::{
+    AnalyzeBacklog, BytesFrom, Change, ExplainDelivery, ListSubscriptions, Stats, SubscriptionProperties,
+};
 use crate::shard::operations::Start;
 use crate::wire::message::BATCH_MESSAGES_MAX;
 
@@ -80,10 +82,24 @@ async fn list(call: Call) -> Reply {
 }
 
 async fn delete(call: Call) -> Reply {
-    done(
-        call.ask_each(Change::DeleteSubscription { name: call.subscription()?.into(), force: call.flag("force") })
-            .await?,
-    )
+    let (name, force) = (call.subscription()?, call.flag("force"));
+    if !force && call.topics()?.len() > 1 {
+        check_unused(&call, name).await?;
+    }
+    done(call.ask_each(Change::DeleteSubscription { name: name.into(), force }).await?)
+}
+
+/// A consumer on one partition must not leave the subscription deleted on the others.
+async fn check_unused(call: &Call, name: &str) -> Result<()> {
+    for (topic, (_, delivery)) in call.gather(ExplainDelivery { subscription: Some(name.into()) }).await? {
+        if delivery.subscriptions.iter().any(|(_, subscription)| !subscription.consumers.is_empty()) {
+            return Err(Refusal::in_use(format!(
+                "Subscription {name:?} has active connected consumers on {}",
+                topic.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 async fn skip(call: Call) -> Reply {
@@ -106,8 +122,11 @@ async fn create(call: Call) -> Reply {
         place = Place { properties: place.properties, ..Place::latest() };
     }
     let (subscription, kind) = (call.subscription()?, call.query::<SubscriptionType>("type")?);
-    if call.node.topics.partition_count(&name, true).await? == 0 {
-        call.node.topics.for_client(&name, true, crate::node::Place::Anywhere).await?;
+    match call.node.topics.partition_count(&name, true).await? as usize {
+        0 => drop(call.node.topics.for_client(&name, true, crate::node::Place::Anywhere).await?),
+        // A producer would bring a deleted partition back without the subscription.
+        count if call.topics()?.len() < count => call.node.topics.create_missed_partitions(&name).await?,
+        _ => {}
     }
     let (start, properties) = (place.at(), place.properties.unwrap_or_default());
     let create = Change::CreateSubscription { name: subscription.into(), start, properties, kind };

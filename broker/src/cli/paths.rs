@@ -24,10 +24,14 @@ pub fn own_topic_path(topic: &TopicName) -> String {
     format!("/ebbline/v1/topics/{}/{}", topic.namespace, encode(&topic.local))
 }
 
+pub fn own_namespace_path(namespace: &Namespace) -> String {
+    format!("/ebbline/v1/namespaces/{namespace}")
+}
+
 /// The path under Ebbline's own routes of `tenant/namespace`, or of a topic.
 pub fn own_path(name: &str) -> anyhow::Result<String> {
     if name.matches('/').count() == 1 {
-        return Ok(format!("/ebbline/v1/namespaces/{}", name.parse::<Namespace>()?));
+        return Ok(own_namespace_path(&name.parse()?));
     }
     Ok(own_topic_path(&name.parse()?))
 }

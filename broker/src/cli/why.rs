@@ -1,6 +1,6 @@
 //! `ebbline why`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::output::{self, cell, counted, items, size};
 use super::paths::own_topic_path;
@@ -22,8 +22,11 @@ pub fn run(client: &AdminClient, args: Args) -> anyhow::Result<()> {
         return if args.json { output::json(&report) } else { print_disk(&report) };
     };
     let path = own_topic_path(&topic);
-    let mut report = client.get(&format!("{path}/storage"))?;
-    report["delivery"] = client.get(&format!("{path}/delivery?limit=10000"))?;
+    let mut report = match topic.persistent {
+        true => client.get(&format!("{path}/storage"))?,
+        false => json!({ "diskBytes": 0, "heldBy": [] }),
+    };
+    report["delivery"] = client.get(&format!("{path}/delivery?limit=10000&nonPersistent={}", !topic.persistent))?;
     if args.json {
         return output::json(&report);
     }

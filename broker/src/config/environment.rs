@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 
 use super::keys::{self, Draft};
 use super::unsupported::shown;
@@ -11,6 +11,8 @@ const PREFIX: &str = "EBBLINE_";
 /// Those of the command line itself.
 const NO_SETTINGS: [&str; 8] =
     ["URL", "ADMIN_URL", "TOKEN", "TLS_CA", "FROM_TOKEN", "FROM_TLS_CA", "CONFIG", "LOG_FORMAT"];
+/// An unknown variable that starts like this may have been meant to keep someone out, so it stops the start.
+const GUARDS: [&str; 4] = ["AUTH_", "OIDC_", "TLS_", "TOKEN_"];
 
 /// The flags `--token-secret-key` and `--https-port` lack their keys' sections, and a variable may too.
 fn key_of(name: &str) -> Option<&'static str> {
@@ -40,8 +42,19 @@ pub fn apply(draft: &mut Draft, variables: impl Iterator<Item = (OsString, OsStr
         match key_of(name) {
             _ if NO_SETTINGS.contains(&name) || is_of_a_service(name, value) => {}
             Some(key) => settings.push((key, name.to_owned(), value.to_owned())),
+            None if GUARDS.iter().any(|start| name.starts_with(start)) => {
+                bail!("{PREFIX}{}: no such setting", shown(name))
+            }
             None if resembles_a_setting(name) => warnings.push(format!("{PREFIX}{}: no such setting", shown(name))),
             None => {}
+        }
+    }
+    // A variable outranks what the file says of OpenID alone.
+    for (key, ..) in &settings {
+        match *key {
+            "auth.token-audience" => draft.security().oidc.audiences.clear(),
+            "auth.token-role-claim" => draft.security().oidc.role_claim = None,
+            _ => {}
         }
     }
     // `tls.cert` then comes before the two ports, which can still turn it off.

@@ -6,7 +6,7 @@ use super::bucket::{local_size, upload_interval};
 use super::cluster::{cluster_name, shard_count};
 use super::security::PulsarSecurity;
 use super::values::{
-    INT_MAX, address, cap, count, flag, list, listeners, memory_limit, number, or_never, or_off, port,
+    INT_MAX, address, cap, count, filled_list, flag, list, listeners, memory_limit, number, or_never, or_off, port,
     subscription_types, within,
 };
 use super::{Config, Security};
@@ -92,7 +92,7 @@ keys! {
     "tls.https-ciphers", "webServiceTlsCiphers": |d, v| d.security().https_handshakes.limit_ciphers(list(v))?;
     "auth.token-secret-key", "tokenSecretKey": |d, v| d.security().token_secret_key = Some(KeySource::parse(v)?);
     "auth.token-public-key", "tokenPublicKey": |d, v| d.security().token_public_key = Some(KeySource::parse(v)?);
-    "auth.oidc-issuer", "openIDAllowedTokenIssuers": |d, v| d.security().oidc.issuers = list(v);
+    "auth.oidc-issuer", "openIDAllowedTokenIssuers": |d, v| d.security().oidc.issuers = filled_list(v)?;
     "auth.oidc-audiences", "openIDAllowedAudiences": |d, v| d.security().oidc.audiences = list(v);
     "auth.oidc-role-claim", "openIDRoleClaim": |d, v| d.security().oidc.role_claim = Some(v.into());
     "auth.oidc-ca", "openIDTokenIssuerTrustCertsFilePath": |d, v| d.security().oidc.ca = Some(v.into());

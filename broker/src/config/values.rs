@@ -86,6 +86,11 @@ pub fn list(text: &str) -> Vec<String> {
     items.filter(|item| !item.is_empty()).map(String::from).collect()
 }
 
+/// For a list that turns a protection on, which a lone comma must not leave off.
+pub fn filled_list(text: &str) -> Result<Vec<String>, String> {
+    Some(list(text)).filter(|items| !items.is_empty()).ok_or_else(|| "the list is empty".into())
+}
+
 pub fn flag(text: &str) -> Result<bool, String> {
     match &*text.to_lowercase() {
         "true" | "yes" | "on" => Ok(true),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::auth::Identity;
 use super::directory::Directory;
 use super::letter_routes::check_for_loop;
 use super::metadata::Metadata;
@@ -62,19 +63,45 @@ impl PolicyLevels {
     }
 
     pub fn in_force(&self, scope: &Scope) -> Policies {
+        self.in_force_with(scope, None)
+    }
+
+    /// What would be in force if nothing were set at `level`.
+    pub fn in_force_without(&self, scope: &Scope, level: &Scope) -> Policies {
+        self.in_force_with(scope, Some((level, &Policies::default())))
+    }
+
+    fn in_force_with(&self, scope: &Scope, proposal: Proposal) -> Policies {
+        let on_topic = |topic| self.resolve(topic, self.receives_letters(topic), proposal).policies;
         match scope {
-            Scope::Namespace(_) => self.with_defaults(self.set_at(scope)),
-            Scope::Topic(topic) => self.applied(topic),
+            Scope::Namespace(_) => self.with_defaults(self.proposed_at(scope, proposal)),
+            Scope::Topic(topic) => on_topic(topic),
             Scope::Subscription(topic, name) => {
-                let on_all_partitions = self.set_at(&Scope::Subscription(topic.parent(), name.clone()));
-                self.set_at(scope).or(&on_all_partitions).or(&self.applied(topic))
+                let on_all_partitions = self.proposed_at(&Scope::Subscription(topic.parent(), name.clone()), proposal);
+                self.proposed_at(scope, proposal).or(&on_all_partitions).or(&on_topic(topic))
             }
+        }
+    }
+
+    fn proposed_at(&self, scope: &Scope, proposal: Proposal) -> Policies {
+        match proposal {
+            Some((changed, policies)) if changed == scope => policies.clone(),
+            _ => self.set_at(scope),
+        }
+    }
+
+    /// The broker's own rates and caps protect its tenants from each other, so none of them may lift one.
+    pub fn check_may_set(&self, who: &Identity, old: &Policies, new: &Policies) -> Result<()> {
+        match new.raised_above(old, &self.defaults).filter(|_| !who.is_superuser) {
+            Some(name) => Err(Refusal::forbidden(format!("only a superuser may set a {name} above the broker's"))),
+            None => Ok(()),
         }
     }
 
     /// What a topic with these origins of dead letters is to act on.
     pub(super) fn of_topic(&self, name: &TopicName, origins: &[Origin]) -> TopicPolicy {
-        let policy = self.resolve(name, is_exempt(name, origins), None);
+        let mut policy = self.resolve(name, is_exempt(name, origins), None);
+        policy.policies = policy.policies.allowing_for_import();
         if self.metadata.is_outdated() { policy.keeping_everything() } else { policy }
     }
 
@@ -91,10 +118,7 @@ impl PolicyLevels {
     }
 
     fn resolve(&self, name: &TopicName, receives_letters: bool, proposal: Proposal) -> TopicPolicy {
-        let at = |scope: Scope| match proposal {
-            Some((changed, policies)) if *changed == scope => policies.clone(),
-            _ => self.set_at(&scope),
-        };
+        let at = |scope: Scope| self.proposed_at(&scope, proposal);
         let mut inherited = self.with_defaults(at(Scope::Namespace(name.namespace.clone())));
         if receives_letters {
             inherited.ttl_seconds = Some(0);

@@ -135,7 +135,8 @@ impl Topics {
     }
 
     fn check_room_for(&self, namespace: &Namespace, more: u32) -> Result<()> {
-        let most = limit(self.policies.in_force(&Scope::Namespace(namespace.clone())).topics_per_namespace);
+        let policies = self.policies.in_force(&Scope::Namespace(namespace.clone())).allowing_for_import();
+        let most = limit(policies.topics_per_namespace);
         if let Some(most) = most.filter(|&most| self.directory.count_in(namespace) as u64 + u64::from(more) > most) {
             return Err(Refusal::precondition(format!("{namespace} may have {most} topics")));
         }
@@ -317,6 +318,10 @@ impl Topics {
     }
 
     pub(super) async fn delete_if_inactive(&self, topic: &TopicHandle) -> Result<()> {
+        // Its dead letters could not be replayed without it.
+        if !self.directory.origins_of(&topic.name).is_empty() {
+            return Ok(());
+        }
         let mut edit = self.metadata.edit().await?;
         let is_inactive = topic.apply(Topic::confirm_inactive).await;
         let Some(placed) =

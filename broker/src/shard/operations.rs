@@ -127,7 +127,7 @@ fn before(entries: &PositionSet, end: Position) -> PositionSet {
 }
 
 /// Acknowledges the backlog before `end` of one subscription, or of all and every held dead letter.
-/// Scheduled messages that no subscription waits for any more are cancelled.
+/// Scheduled messages among them that no subscription waits for any more are cancelled.
 pub async fn clear_backlog(topic: &TopicHandle, subscription: Option<&str>, end: Position) -> Result<u64> {
     let (names, is_durable) = match subscription {
         Some(name) => (vec![name.to_owned()], topic.inspect(|topic| topic.is_durable(name)).await?),
@@ -136,11 +136,14 @@ pub async fn clear_backlog(topic: &TopicHandle, subscription: Option<&str>, end:
             true,
         ),
     };
-    let (waiting, letters) =
+    let (mut waiting, letters) =
         topic.inspect(|topic| (before(topic.waiting(), end), before(topic.held_letters(), end))).await;
     let mut cleared = 0;
     for name in &names {
         let backlog = topic.inspect(|topic| topic.backlog(name)).await?;
+        if subscription.is_some() {
+            waiting = &waiting & &backlog;
+        }
         cleared += in_slices(topic, before(&backlog, end), |topic, cx, slice| topic.skip(cx, name, slice, None, false))
             .await?;
     }

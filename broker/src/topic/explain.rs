@@ -68,8 +68,8 @@ impl Inspection<'_> {
     }
 
     /// What is older than `age_ms`, or does not fit the newest `bytes`. Only a topic's own TTL ends the dead letters
-    /// that it holds, so they count only if `is_own_limit`.
-    pub fn beyond_limit(&self, age_ms: Option<u64>, bytes: Option<u64>, is_own_limit: bool) -> BeyondLimit {
+    /// that it holds, so they count only if `is_own_ttl`.
+    pub fn beyond_limit(&self, age_ms: Option<u64>, bytes: Option<u64>, is_own_ttl: bool) -> BeyondLimit {
         let view = &self.view;
         let beyond = |entries: &PositionSet| {
             let mut found = age_ms.map(|ms| view.older_than(entries, ms).old).unwrap_or_default();
@@ -86,7 +86,7 @@ impl Inspection<'_> {
             acknowledged -= &backlog;
             unacknowledged |= &beyond(&backlog);
         }
-        if let Some(ms) = age_ms.filter(|_| is_own_limit) {
+        if let Some(ms) = age_ms.filter(|_| is_own_ttl) {
             unacknowledged |= &view.older_than(self.letters.held(), ms).old;
         }
         let count = |entries: &PositionSet| view.index.size_of(entries).weight;

@@ -434,6 +434,10 @@ impl Topic {
         if old.policies.retention != view.policies().retention {
             self.retention.start_over(view);
         }
+        // Their consumers were with the other broker meanwhile.
+        if old.policies.is_importing() && !view.policies().is_importing() {
+            self.subscriptions.change_all(|subscription| subscription.restart_idle_time(view));
+        }
         self.subscriptions.apply_policy(view);
         self.intake.apply_policy(view, &mut self.effects);
         self.sweep.start_over();

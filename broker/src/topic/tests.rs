@@ -237,3 +237,18 @@ fn nothing_passes_a_cumulative_acknowledgement_that_is_open_and_whose_consumer_h
     topic.apply(|topic, cx| topic.end_transaction(cx, id, Outcome::Abort)).unwrap();
     assert_eq!(topic.deliveries(), [(2, 0), (2, 1), (2, 2)]);
 }
+
+#[test]
+fn the_time_of_an_import_does_not_count_toward_subscription_expiry() {
+    let policies = Policies { subscription_expiration_minutes: Some(1), ..Policies::default() };
+    let mut topic = Harness::new(Policies { importing: Some(true), ..policies.clone() }.allowing_for_import());
+    topic.subscribe("s", Shared, 1, 0, 10);
+    topic.apply(|topic, cx| topic.remove_consumer(cx, LinkId(1), Departure::Closed));
+    topic.elapsed_ms = 600_000;
+    topic.apply(|topic, cx| topic.set_policy(cx, TopicPolicy { policies, ..TopicPolicy::default() }));
+    for (elapsed_ms, left) in [(659_000, 1), (661_000, 0)] {
+        topic.elapsed_ms = elapsed_ms;
+        topic.settle();
+        assert_eq!(topic.apply(|topic, cx| topic.inspect(cx).durable_subscriptions().len()), left);
+    }
+}

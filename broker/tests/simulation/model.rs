@@ -244,9 +244,10 @@ impl Partition {
             Step::Unsubscribe(name) => _ = self.subscriptions.remove(name),
             Step::Rewind(name) => self.rewind(name),
             Step::ClearBacklog(name) if self.subscriptions.contains_key(name) => {
+                let held = self.names_where(|stored| stored.is_waiting(now) && self.is_in_a_backlog(stored.name()));
                 self.empty_backlog(name);
                 self.release(
-                    &self.names_where(|stored| stored.is_waiting(now) && !self.is_in_a_backlog(stored.name())),
+                    &self.names_where(|stored| held.contains(&stored.name()) && !self.is_in_a_backlog(stored.name())),
                 );
             }
             Step::Replay(name) => self.replay(name, now),
@@ -383,8 +384,9 @@ impl Model {
                     outcomes.push(model.clone().settled());
                     // The backlog, and the scheduled messages that only it held, go in two commits.
                     if let Step::ClearBacklog(name) = step {
-                        model.partitions[index].empty_backlog(name);
-                        outcomes.push(model.clone().settled());
+                        let mut between = model.clone();
+                        between.partitions[index].empty_backlog(name);
+                        outcomes.push(between.settled());
                     }
                     model.partitions[index].apply(step, self.now);
                 }

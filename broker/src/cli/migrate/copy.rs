@@ -17,6 +17,8 @@ const REQUEST_BYTES: usize = 4 << 20;
 /// Half-acknowledged batches are looked for until this many entries in a row show no acknowledgement.
 const UNTOUCHED_ENTRIES_MAX: usize = 10_000;
 const ANOTHER_TOPIC: &str = "Ebbline has entries of another topic under this name; delete it there to copy this one";
+/// A copy only ever adds acknowledgements.
+const CURSOR_IS_AHEAD: &str = "; if it was moved back in Pulsar, delete the topic in Ebbline to copy it anew";
 
 pub struct TopicCopy<'a> {
     pub source: &'a Source,
@@ -101,11 +103,28 @@ impl TopicCopy<'_> {
         Ok(count)
     }
 
+    /// Whether a new reader still finds an entry that was not copied. The one that copied may have ended on a stall.
+    fn lacks_entries(&self, state: &TopicState) -> anyhow::Result<bool> {
+        let last = self.target.last_imported(self.topic)?.map(|mark| mark.source);
+        if state.entries == 0 || last.map(Position::next) == Some(state.end) {
+            return Ok(false);
+        }
+        let mut reader = Reader::open(self.source, self.topic, Mode::Log(last))?;
+        while let Some(entry) = reader.next()? {
+            if Some(entry.id) > last {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// `copied` is what Pulsar had when the copy began.
     pub fn differences(&self, copied: &TopicState) -> anyhow::Result<Vec<String>> {
         let (theirs, ours, mut found) = (self.source.state(self.topic)?, self.target.stats(self.topic)?, Vec::new());
         if theirs.end != copied.end {
             found.push("messages are still being published to Pulsar".into());
+        } else if self.lacks_entries(&theirs)? {
+            found.push("Pulsar has messages that Ebbline lacks".into());
         }
         if theirs.open_transactions > 0 {
             found.push("an open transaction holds messages back in Pulsar".into());
@@ -117,7 +136,10 @@ impl TopicCopy<'_> {
                 Some(own) => match self.deliverable(subscription)? {
                     backlog if backlog == own => {}
                     backlog => {
-                        found.push(format!("{name:?} has {backlog} entries left in Pulsar, and {own} in Ebbline"))
+                        let remedy = if own < backlog { CURSOR_IS_AHEAD } else { "" };
+                        found.push(format!(
+                            "{name:?} has {backlog} entries left in Pulsar, and {own} in Ebbline{remedy}"
+                        ))
                     }
                 },
             }

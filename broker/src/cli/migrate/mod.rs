@@ -3,12 +3,15 @@
 //! It keeps no state of its own. Every step can be repeated, and each topic knows the last entry that it was given.
 
 mod copy;
+mod extras;
 mod pass;
 mod policies;
 mod reader;
 mod report;
 mod source;
+mod survey;
 mod target;
+mod workers;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,148 +1,26 @@
 //! One pass over everything that is to be copied, and the order of its steps.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, bail};
-use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use parking_lot::Mutex;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
 use super::copy::TopicCopy;
+use super::extras::Extras;
 use super::policies::{self, Setting};
 use super::report::Findings;
 use super::source::{Source, TopicState};
-use super::target::Target;
+use super::survey::{COLUMNS, Family, Survey};
+use super::target::{Target, import_path};
+use super::workers::{in_parallel, with_retries};
 use crate::cli::output::{self, counted, items};
-use crate::cli::paths::{schema_path, topic_path};
 use crate::client::encode;
 use crate::model::name::{Namespace, TopicName};
 
-const WORKERS: usize = 8;
-const ATTEMPTS: u32 = 4;
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// So many failures mean that a broker is away, and the rest is not tried.
-const FAILURES_MAX: usize = 20;
 /// The settings of `broker.conf` that decide what is kept, and that both sides tell.
 const DEFAULTS: [&str; 3] = ["brokerDeduplicationEnabled", "ttlDurationDefaultInSeconds", "maxMessageSize"];
-
-/// A plain topic, or a partitioned one with those of its partitions that exist.
-struct Family {
-    name: TopicName,
-    /// 0 for a plain topic.
-    partitions: u64,
-    parts: Vec<(TopicName, TopicState)>,
-}
-
-/// What Pulsar has in one namespace.
-struct Survey {
-    namespace: Namespace,
-    description: Value,
-    families: Vec<Family>,
-}
-
-fn with_retries<T>(work: impl Fn() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    for attempt in 1..ATTEMPTS {
-        match work() {
-            Err(_) => std::thread::sleep(RETRY_PAUSE * attempt),
-            done => return done,
-        }
-    }
-    work()
-}
-
-/// The results of those that succeed, in no order. The others are added to `failures` under their names.
-fn in_parallel<'a, T: Sync, R: Send>(
-    all: &'a [T],
-    name: fn(&T) -> &TopicName,
-    failures: &Findings,
-    work: impl Fn(&'a T) -> anyhow::Result<R> + Sync,
-) -> Vec<R> {
-    let (next, failed, results) = (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let worker = || {
-        while let Some(item) = all.get(next.fetch_add(1, Relaxed)).filter(|_| failed.load(Relaxed) < FAILURES_MAX) {
-            match with_retries(|| work(item)) {
-                Ok(result) => results.lock().push(result),
-                Err(error) => {
-                    failed.fetch_add(1, Relaxed);
-                    failures.add(name(item), format!("{error:#}"));
-                }
-            }
-        }
-    };
-    std::thread::scope(|scope| {
-        for _ in 0..WORKERS.min(all.len()) {
-            scope.spawn(worker);
-        }
-    });
-    results.into_inner()
-}
-
-impl Family {
-    fn subscriptions(&self) -> BTreeSet<&String> {
-        self.parts.iter().flat_map(|(_, state)| state.subscriptions.keys()).collect()
-    }
-
-    fn settings(&self, source: &Source, description: &Value, left_out: &Findings) -> anyhow::Result<Vec<Setting>> {
-        for (name, _) in
-            self.parts.iter().flat_map(|(_, state)| &state.subscriptions).filter(|(_, it)| it.is_replicated)
-        {
-            left_out.add(&self.name, format!("{name:?} is copied as a subscription that is not replicated"));
-        }
-        policies::of_topic(source, &self.name, description, self.subscriptions().into_iter(), left_out)
-    }
-
-    fn schemas(&self, source: &Source) -> anyhow::Result<Value> {
-        Ok(source.get_unless(&format!("{}/schemas", schema_path(&self.name)), &[404])?["getSchemaResponses"].take())
-    }
-}
-
-impl Survey {
-    fn of(source: &Source, namespace: Namespace, failures: &Findings) -> anyhow::Result<Survey> {
-        let (description, topics) = (source.description(&namespace)?, source.topics(&namespace)?);
-        // After the topics, so that no partition is listed without its parent.
-        let partitioned = source.partitioned_topics(&namespace)?;
-        let count = |name: &TopicName| {
-            let partitions = source.get(&format!("{}/partitions", topic_path(name)))?["partitions"].as_u64();
-            let family = Family {
-                name: name.clone(),
-                partitions: partitions.context("Pulsar gives no count")?,
-                parts: Vec::new(),
-            };
-            Ok((name.clone(), family))
-        };
-        let mut families = BTreeMap::from_iter(in_parallel(&partitioned, |name| name, failures, count));
-        for (name, state) in in_parallel(&topics, |name| name, failures, |name| Ok((name.clone(), source.state(name)?)))
-        {
-            let owner = if families.get(&name.parent()).is_some_and(|it| it.partitions > 0) {
-                name.parent()
-            } else {
-                name.clone()
-            };
-            let plain = || Family { name: name.clone(), partitions: 0, parts: Vec::new() };
-            families.entry(owner).or_insert_with(plain).parts.push((name, state));
-        }
-        Ok(Survey { namespace, description, families: families.into_values().collect() })
-    }
-
-    fn parts(&self) -> impl Iterator<Item = &(TopicName, TopicState)> {
-        self.families.iter().flat_map(|family| &family.parts)
-    }
-
-    fn row(&self) -> [String; 5] {
-        let sum = |figure: fn(&TopicState) -> u64| self.parts().map(|(_, state)| figure(state)).sum::<u64>();
-        [
-            self.namespace.to_string(),
-            self.families.len().to_string(),
-            self.families.iter().map(|family| family.subscriptions().len()).sum::<usize>().to_string(),
-            sum(|state| state.entries).to_string(),
-            BinaryBytes(sum(|state| state.bytes)).to_string(),
-        ]
-    }
-}
-
-const COLUMNS: [&str; 5] = ["NAMESPACE", "TOPICS", "SUBSCRIPTIONS", "ENTRIES", "SIZE"];
 
 pub fn dry_run(source: &Source) -> anyhow::Result<()> {
     let (left_out, failures, mut rows) = (Findings::default(), Findings::default(), Vec::new());
@@ -157,6 +35,7 @@ pub fn dry_run(source: &Source) -> anyhow::Result<()> {
     left_out.add("everywhere", "message ids change, and redelivery counts start again");
     left_out.add("everywhere", "without --batch-acks, a half-acknowledged batch is delivered again whole");
     left_out.add("everywhere", "broker.conf, functions and connectors");
+    source.note_unknown_defaults(&left_out);
     left_out.show("This will not carry over:")?;
     failures.show("This cannot be read:")?;
     if failures.is_empty() { output::line("Nothing was changed.") } else { bail!("not every topic can be read") }
@@ -166,6 +45,7 @@ pub struct Migration {
     source: Source,
     target: Target,
     left_out: Findings,
+    extras: Findings,
     entries_copied: AtomicU64,
     /// What earlier passes have copied. A pass that follows skips whatever is still the same.
     descriptions: BTreeMap<Namespace, Value>,
@@ -182,25 +62,25 @@ fn progress_bar(survey: &Survey) -> ProgressBar {
 
 impl Migration {
     pub fn new(source: Source, target: Target) -> Migration {
-        let (left_out, entries_copied, descriptions, states) = Default::default();
-        Migration { source, target, left_out, entries_copied, descriptions, states }
+        let (left_out, extras, entries_copied, descriptions, states) = Default::default();
+        Migration { source, target, left_out, extras, entries_copied, descriptions, states }
     }
 
-    /// Returns those that have to wait for the end.
-    fn set(&self, settings: Vec<Setting>) -> anyhow::Result<Vec<Setting>> {
-        let (last, now): (Vec<_>, Vec<_>) = settings.into_iter().partition(|setting| setting.is_last);
-        now.iter().try_for_each(|setting| self.target.set(setting, &self.left_out))?;
-        Ok(last)
+    /// Returns their paths.
+    fn set(&self, settings: Vec<Setting>) -> anyhow::Result<BTreeSet<String>> {
+        settings.iter().try_for_each(|setting| self.target.set(setting, &self.left_out))?;
+        Ok(settings.into_iter().map(|setting| setting.path).collect())
     }
 
-    fn create_namespace(&self, Survey { namespace, description, .. }: &Survey) -> anyhow::Result<Vec<Setting>> {
+    fn create_namespace(&self, Survey { namespace, description, .. }: &Survey) -> anyhow::Result<BTreeSet<String>> {
         let tenant = self.source.get(&format!("/admin/v2/tenants/{}", encode(&namespace.tenant)))?;
         self.target.create_namespace(namespace, &tenant["adminRoles"])?;
+        self.target.begin_import(namespace)?;
         self.set(policies::of_namespace(&self.source, namespace, description, &self.left_out))
     }
 
     /// Everything that has to be there before its first message.
-    fn create_topic(&self, family: &Family, description: &Value) -> anyhow::Result<Vec<Setting>> {
+    fn create_topic(&self, family: &Family, description: &Value) -> anyhow::Result<BTreeSet<String>> {
         self.target.create_topic(&family.name, family.partitions)?;
         self.target.add_schemas(&family.name, items(&family.schemas(&self.source)?))?;
         for (part, state) in &family.parts {
@@ -210,7 +90,7 @@ impl Migration {
         }
         // Its policies take thirty requests, so a pass that follows leaves those of a known topic to the last one.
         if family.parts.iter().any(|(part, _)| self.states.contains_key(part)) {
-            return Ok(Vec::new());
+            return Ok(BTreeSet::new());
         }
         self.set(family.settings(&self.source, description, &self.left_out)?)
     }
@@ -219,12 +99,12 @@ impl Migration {
         TopicCopy { source: &self.source, target: &self.target, topic, progress }
     }
 
-    /// Returns the settings that have to wait for the end. All topics are created before any gets entries, because
+    /// Returns the paths of the settings that it has copied. All topics are created before any gets entries, because
     /// a dead-letter topic is known by the subscription that it is named after.
-    fn copy(&mut self, survey: &Survey, with_batches: bool, failures: &Findings) -> anyhow::Result<Vec<Setting>> {
-        let mut last = Vec::new();
+    fn copy(&mut self, survey: &Survey, with_batches: bool, failures: &Findings) -> anyhow::Result<BTreeSet<String>> {
+        let mut paths = BTreeSet::new();
         if self.descriptions.get(&survey.namespace) != Some(&survey.description) {
-            last = with_retries(|| self.create_namespace(survey)).with_context(|| survey.namespace.to_string())?;
+            paths = with_retries(|| self.create_namespace(survey)).with_context(|| survey.namespace.to_string())?;
             self.descriptions.insert(survey.namespace.clone(), survey.description.clone());
         }
         let is_copied = |(name, state): &(TopicName, TopicState)| self.states.get(name) == Some(state);
@@ -235,7 +115,7 @@ impl Migration {
             in_parallel(&changed, |it| &it.name, failures, |&it| Ok((it, self.create_topic(it, &survey.description)?)))
         {
             parts.extend(family.parts.iter().filter(|part| !is_copied(part)));
-            last.extend(settings);
+            paths.extend(settings);
         }
         let progress = if self.states.is_empty() { progress_bar(survey) } else { ProgressBar::hidden() };
         let copy = |&(name, state): &&(TopicName, TopicState)| {
@@ -246,7 +126,7 @@ impl Migration {
         };
         let copied = in_parallel(&parts, |part| &part.0, failures, copy);
         self.states.extend(copied);
-        Ok(last)
+        Ok(paths)
     }
 
     pub fn catch_up(&mut self) -> anyhow::Result<()> {
@@ -283,14 +163,22 @@ impl Migration {
     /// Returns whether both sides agree on the namespace.
     fn finish_namespace(&mut self, survey: &Survey, with_batches: bool, problems: &Findings) -> anyhow::Result<bool> {
         self.states.clear();
-        let last = self.copy(survey, with_batches, problems)?;
+        let paths = self.copy(survey, with_batches, problems)?;
         let is_copied = |family: &&Family| family.parts.iter().all(|(name, _)| self.states.contains_key(name));
         let copied: Vec<_> = survey.families.iter().filter(is_copied).collect();
         in_parallel(&copied, |family| &family.name, problems, |family| self.settle(family, problems));
         if problems.is_empty() {
-            last.iter().try_for_each(|setting| with_retries(|| self.target.set(setting, &self.left_out)))?;
-        } else if !last.is_empty() {
-            problems.add(&survey.namespace, "its TTLs, quotas, expiry and caps are not set until both sides agree");
+            let extras = Extras { target: &self.target, copied_paths: &paths, found: &self.extras };
+            with_retries(|| extras.find_in_namespace(survey))?;
+            in_parallel(&copied, |family| &family.name, problems, |family| extras.find_in_topic(family));
+        }
+        if problems.is_empty() {
+            with_retries(|| self.target.end_import(&survey.namespace))?;
+        } else {
+            let path = import_path(&survey.namespace);
+            let finding =
+                format!("its TTLs, eviction, expiry and caps stay off until both sides agree, or until DELETE {path}");
+            problems.add(&survey.namespace, finding);
         }
         Ok(problems.is_empty())
     }
@@ -312,7 +200,9 @@ impl Migration {
                 .add("broker.conf", format!("{key} is {} in Pulsar, and {} in Ebbline", theirs[key], ours[key]));
         }
         output::table(COLUMNS, rows)?;
+        self.source.note_unknown_defaults(&self.left_out);
         self.left_out.show("This has not carried over:")?;
+        self.extras.show("Only Ebbline has this. If it was removed from Pulsar meanwhile, remove it here too:")?;
         let copied = counted(self.entries_copied.into_inner(), "entry", "entries");
         match differing {
             0 => output::line(format!("Copied {copied}. Both sides agree.")),

@@ -14,16 +14,6 @@ use crate::client::encode;
 use crate::model::name::{Namespace, TopicName};
 use crate::model::policy::Policies;
 
-/// These would remove messages, subscriptions or topics that are still being copied, or refuse them.
-const SET_LAST: [&str; 7] = [
-    "ttl_seconds",
-    "size_quota",
-    "age_quota",
-    "subscription_expiration_minutes",
-    "inactive_topics",
-    "subscriptions_per_topic",
-    "topics_per_namespace",
-];
 /// What Pulsar answers if it has no such route, or has policies on topics turned off.
 const NO_SUCH_POLICY: &[u16] = &[404, 405];
 
@@ -32,7 +22,6 @@ pub struct Setting {
     pub method: &'static str,
     pub path: String,
     pub body: Value,
-    pub is_last: bool,
 }
 
 /// Those of one namespace or topic.
@@ -44,19 +33,23 @@ struct Settings<'a> {
     all: Vec<Setting>,
 }
 
-fn fields(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub fn quota_route(kind: &str) -> String {
+    format!("backlogQuota?backlogQuotaType={kind}")
+}
+
+pub fn fields(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
 }
 
 impl Settings<'_> {
-    fn add(&mut self, method: &'static str, route: &str, body: &Value, is_last: bool) {
+    fn add(&mut self, method: &'static str, route: &str, body: &Value) {
         let (subject, path) = (self.subject.clone(), format!("{}/{route}", self.base));
-        self.all.push(Setting { subject, method, path, body: body.clone(), is_last });
+        self.all.push(Setting { subject, method, path, body: body.clone() });
     }
 
     fn add_policy(&mut self, field: &str, value: &Value) {
         let route = match QUOTAS.iter().find(|(quota, _)| *quota == field) {
-            Some((_, kind)) => format!("backlogQuota?backlogQuotaType={kind}"),
+            Some((_, kind)) => quota_route(kind),
             None => match PolicyRoute::of(field) {
                 policy if *value == policy.unset(self.is_a_topic) || field.ends_with("_clusters") => return,
                 policy => if self.is_a_topic { policy.of_topic } else { policy.of_namespace }.into(),
@@ -68,7 +61,7 @@ impl Settings<'_> {
         }
         let policies = serde_json::from_value::<Policies>(json!({ field: value })).map_err(|error| error.to_string());
         match policies.and_then(|policies| policies.check().map_err(|refusal| refusal.reason)) {
-            Ok(()) => self.add("POST", &route, value, SET_LAST.contains(&field)),
+            Ok(()) => self.add("POST", &route, value),
             Err(why) => self.left_out.add(&self.subject, format!("{route}: {why}")),
         }
     }
@@ -92,13 +85,13 @@ impl Settings<'_> {
                 self.left_out
                     .add(&self.subject, format!("the role {role:?} is copied, but * is no wildcard in Ebbline"));
             }
-            self.add("POST", &format!("permissions/{}", encode(role)), actions, false);
+            self.add("POST", &format!("permissions/{}", encode(role)), actions);
         }
     }
 
     fn add_properties(&mut self, properties: &Value) {
         if fields(properties).next().is_some() {
-            self.add("PUT", "properties", properties, false);
+            self.add("PUT", "properties", properties);
         }
     }
 }
@@ -128,10 +121,10 @@ pub fn of_namespace(source: &Source, namespace: &Namespace, description: &Value,
     settings.add_properties(&description["properties"]);
     // Before the grants that they narrow.
     for (subscription, roles) in fields(&description["auth_policies"]["subscription_auth_roles"]) {
-        settings.add("POST", &format!("permissions/subscription/{}", encode(subscription)), roles, false);
+        settings.add("POST", &format!("permissions/subscription/{}", encode(subscription)), roles);
     }
     if description["subscription_auth_mode"] == "Prefix" {
-        settings.add("POST", "subscriptionAuthMode", &"Prefix".into(), false);
+        settings.add("POST", "subscriptionAuthMode", &"Prefix".into());
     }
     settings.add_grants(&description["auth_policies"]["namespace_auth"]);
     settings.all
@@ -177,7 +170,7 @@ pub fn of_topic<'a>(
     }
     for route in subscriptions.map(|name| format!("{}/dispatchRate", encode(name))) {
         if let rate @ Value::Object(_) = get(&route)? {
-            settings.add("POST", &route, &rate, false);
+            settings.add("POST", &route, &rate);
         }
     }
     Ok(settings.all)

@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::report::Findings;
 use crate::cli::output::items;
 use crate::cli::paths::{namespace_path, topic_path};
 use crate::client::{AdminClient, Connection, Credentials, encode};
@@ -17,6 +18,14 @@ use crate::model::name::{Namespace, TopicName};
 
 /// The subscription with which Pulsar's compactor holds messages.
 const COMPACTOR: &str = "__compaction";
+/// The topics that Pulsar keeps for itself in every namespace, and how the names of some more end.
+const SYSTEM_TOPICS: [&str; 4] = [
+    "__change_events",
+    "__transaction_buffer_snapshot",
+    "__transaction_buffer_snapshot_indexes",
+    "__transaction_buffer_snapshot_segments",
+];
+const PENDING_ACKNOWLEDGEMENTS: &str = "__transaction_pending_ack";
 
 pub struct Source {
     pub url: String,
@@ -101,7 +110,7 @@ impl Source {
         let admin = AdminClient::new(admin_url, &credentials)?;
         let mut source = Source { url, credentials, admin, chosen, cluster: String::new(), settings: Value::Null };
         let clusters: Vec<String> = source.get_as("/admin/v2/clusters")?;
-        source.settings = source.get("/admin/v2/brokers/configuration/runtime").unwrap_or_default();
+        source.settings = source.get_unless("/admin/v2/brokers/configuration/runtime", &[401, 403, 404])?;
         let only = clusters.first().filter(|_| clusters.len() == 1).map(String::as_str);
         let name = source.settings["clusterName"].as_str().or(only);
         source.cluster =
@@ -109,6 +118,13 @@ impl Source {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async { Connection::connect(&source.url, &source.credentials).await.map(drop) })?;
         Ok(source)
+    }
+
+    /// What it has not been told.
+    pub fn note_unknown_defaults(&self, left_out: &Findings) {
+        if self.settings.is_null() {
+            left_out.add("broker.conf", "its default retention, which Pulsar tells only a superuser");
+        }
     }
 
     /// `null` also for these statuses.
@@ -161,7 +177,8 @@ impl Source {
 
     fn listed(&self, path: &str) -> anyhow::Result<Vec<TopicName>> {
         let mut names: Vec<TopicName> = self.get_as(path)?;
-        names.retain(|name| !(name.local.starts_with("__change_events") || name.local.contains("__transaction_")));
+        let is_pulsars = |local: &str| SYSTEM_TOPICS.contains(&local) || local.ends_with(PENDING_ACKNOWLEDGEMENTS);
+        names.retain(|name| !is_pulsars(&name.parent().local));
         Ok(names)
     }
 

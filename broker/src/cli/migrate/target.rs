@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use super::policies::Setting;
 use super::report::Findings;
 use crate::cli::output::items;
-use crate::cli::paths::{namespace_path, own_topic_path, schema_path, subscription_path, topic_path};
+use crate::cli::paths::{
+    namespace_path, own_namespace_path, own_topic_path, schema_path, subscription_path, topic_path,
+};
 use crate::client::{AdminClient, encode};
 use crate::model::name::{Namespace, TopicName};
 use crate::shard::importing::ForeignCursor;
@@ -21,6 +23,10 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Target {
     client: AdminClient,
     cluster: Value,
+}
+
+pub fn import_path(namespace: &Namespace) -> String {
+    format!("{}/import", own_namespace_path(namespace))
 }
 
 impl Target {
@@ -52,6 +58,19 @@ impl Target {
             }
         }
         self.create(&namespace_path(namespace), &Value::Null).map(drop)
+    }
+
+    /// Until the import ends, no policy of any level removes or refuses what is copied into the namespace.
+    pub fn begin_import(&self, namespace: &Namespace) -> anyhow::Result<()> {
+        self.client.call("PUT", &import_path(namespace), &Value::Null).map(drop)
+    }
+
+    pub fn end_import(&self, namespace: &Namespace) -> anyhow::Result<()> {
+        self.client.call("DELETE", &import_path(namespace), &Value::Null).map(drop)
+    }
+
+    pub fn get(&self, path: &str) -> anyhow::Result<Value> {
+        self.client.get(path)
     }
 
     /// `partitions` is 0 for a plain topic.

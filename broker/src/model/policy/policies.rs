@@ -76,6 +76,8 @@ policies! {
     allowed_clusters: Vec<String>,
     /// Kept only to be read back: sequence ids are stored with every write.
     deduplication_snapshot_seconds: i32,
+    /// Only a namespace has it, while `ebbline migrate` copies into it.
+    importing: bool,
 }
 
 /// The policies in force on a topic, with every level resolved.
@@ -92,13 +94,9 @@ impl TopicPolicy {
     /// The same, but that nothing expires, is evicted, is compacted or is released.
     pub fn keeping_everything(mut self) -> TopicPolicy {
         let policies = &mut self.policies;
+        policies.keep_backlogs();
         policies.retention = Some(Retention { minutes: -1, megabytes: -1 });
-        policies.ttl_seconds = Some(0);
-        policies.subscription_expiration_minutes = Some(0);
         policies.compaction_threshold_bytes = Some(0);
-        policies.inactive_topics = None;
-        policies.size_quota.take_if(|quota| quota.policy == QuotaAction::Evict);
-        policies.age_quota.take_if(|quota| quota.policy == QuotaAction::Evict);
         // One that is turned off drops what fails.
         policies.dead_letter.take_if(|policy| !policy.enabled);
         self.dead_letters.retain(|_, policy| policy.enabled);
@@ -158,6 +156,48 @@ impl Policies {
             subscription_types: Some(types.collect()),
             ..Policies::default()
         }
+    }
+
+    /// Turns off whatever removes an unacknowledged message, a subscription or a topic by itself.
+    fn keep_backlogs(&mut self) {
+        self.ttl_seconds = Some(0);
+        self.subscription_expiration_minutes = Some(0);
+        self.inactive_topics = None;
+        self.size_quota.take_if(|quota| quota.policy == QuotaAction::Evict);
+        self.age_quota.take_if(|quota| quota.policy == QuotaAction::Evict);
+    }
+
+    pub fn is_importing(&self) -> bool {
+        self.importing == Some(true)
+    }
+
+    /// During an import, nothing may remove or refuse what is being copied.
+    pub fn allowing_for_import(mut self) -> Policies {
+        if self.is_importing() {
+            self.keep_backlogs();
+            (self.subscriptions_per_topic, self.topics_per_namespace) = (None, None);
+        }
+        self
+    }
+
+    /// The name of a rate or a cap that has changed since `old`, and now allows more than the one of `limits`.
+    pub fn raised_above(&self, old: &Policies, limits: &Policies) -> Option<&'static str> {
+        // A cap compares as a rate does. The outer `None` is a policy that is not set.
+        let rates = |of: &Policies| {
+            [
+                ("publish rate", of.publish_rate.map(PublishRate::rate)),
+                ("dispatch rate", of.dispatch_rate.map(DispatchRate::rate)),
+                ("subscription dispatch rate", of.subscription_dispatch_rate.map(DispatchRate::rate)),
+                ("subscribe rate", of.subscribe_rate.map(SubscribeRate::rate)),
+                ("limit on subscriptions", of.subscriptions_per_topic.map(Rate::of_count)),
+                ("limit on topics", of.topics_per_namespace.map(Rate::of_count)),
+            ]
+        };
+        let mut all = rates(self).into_iter().zip(rates(old)).zip(rates(limits));
+        all.find_map(|(((name, new), (_, old)), (_, most))| {
+            let (own, most) = (new.filter(|_| new != old)?, most??);
+            own.is_none_or(|own| own.exceeds(most)).then_some(name)
+        })
     }
 
     pub fn check_encryption(&self, is_encrypted: bool) -> Result<()> {

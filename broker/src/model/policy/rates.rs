@@ -20,6 +20,21 @@ impl Rate {
         let period_ms = positive(period_seconds.into()).unwrap_or(1) * 1000;
         messages.or(bytes).map(|_| Rate { messages, bytes, period_ms, is_relative })
     }
+
+    pub(super) fn of_count(count: i32) -> Option<Rate> {
+        Rate::new(count, 0, 1, false)
+    }
+
+    /// Whether it lets more pass than `other` does, in the long run.
+    pub(super) fn exceeds(self, other: Rate) -> bool {
+        let is_more = |own: Option<u64>, most: Option<u64>| {
+            let scaled = |amount: u64, period_ms: u64| u128::from(amount) * u128::from(period_ms);
+            most.is_some_and(|most| own.is_none_or(|own| scaled(own, other.period_ms) > scaled(most, self.period_ms)))
+        };
+        is_more(self.messages, other.messages)
+            || is_more(self.bytes, other.bytes)
+            || self.is_relative && !other.is_relative
+    }
 }
 
 /// In each second, for all producers of a topic together.

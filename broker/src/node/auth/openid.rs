@@ -95,8 +95,10 @@ impl Issuer {
         let KeySet { keys } = self.get(&jwks_uri).await?;
         let usable = keys.iter().filter_map(|web| Some((web.kid.clone(), VerifyingKey::from_web_key(web).ok()?)));
         let by_id: Vec<_> = usable.take(KEYS_MAX).collect();
-        ensure!(!by_id.is_empty(), "{jwks_uri:?} has no key that can check a token");
+        // An empty set withdraws the earlier keys too.
+        let is_empty = by_id.is_empty();
         *self.keys.write() = Some(Keys { fetched: Instant::now(), by_id });
+        ensure!(!is_empty, "{jwks_uri:?} has no key that can check a token");
         Ok(())
     }
 

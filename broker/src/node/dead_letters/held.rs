@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use cursor::PositionSet;
 use ledger::ReadError;
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::format::{self, ENTRIES_PER_COMMIT, ORIGIN_ID, REASON, REDELIVERY_COUNT};
@@ -20,11 +21,11 @@ use crate::shard::{TopicHandle, describe, operations};
 use crate::topic::{HeldLetter, LetterQuery};
 use crate::wire::message::Entry;
 
-/// A listing ends early once its payloads reach this size.
+/// A listing ends early once its messages reach this size.
 pub(super) const LISTING_BYTES: usize = 16 << 20;
 
 pub(super) fn listed_bytes(message: &Entry) -> usize {
-    message.payload.len().max(message.metadata.uncompressed_size() as usize)
+    message.metadata.encoded_len() + message.payload.len().max(message.metadata.uncompressed_size() as usize)
 }
 
 pub struct Letter {

@@ -97,8 +97,8 @@ impl TopicRequest for ExplainDelivery {
 pub struct CountBeyondLimit {
     pub age_ms: Option<u64>,
     pub bytes: Option<u64>,
-    /// Whether the limit is to be set on the topic, not on its namespace.
-    pub is_own_limit: bool,
+    /// Whether the limit is a TTL that is to be set on the topic, not on its namespace.
+    pub is_own_ttl: bool,
 }
 
 impl TopicRequest for CountBeyondLimit {
@@ -107,7 +107,7 @@ impl TopicRequest for CountBeyondLimit {
     type Reply = BeyondLimit;
 
     async fn perform(&self, topic: &TopicHandle) -> Result<Self::Reply> {
-        Ok(topic.inspect(|topic| topic.beyond_limit(self.age_ms, self.bytes, self.is_own_limit)).await)
+        Ok(topic.inspect(|topic| topic.beyond_limit(self.age_ms, self.bytes, self.is_own_ttl)).await)
     }
 }
 

@@ -603,6 +603,12 @@ impl Subscription {
         links
     }
 
+    pub fn restart_idle_time(&mut self, view: &View) {
+        if self.consumer_count() == 0 {
+            self.idleness.begin(view.now.steady);
+        }
+    }
+
     /// When the subscription is to be deleted.
     pub(super) fn end_of_life(&self, view: &View) -> Option<Steady> {
         if self.is_durable {
