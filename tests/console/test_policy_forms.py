@@ -75,6 +75,14 @@ def test_a_loss_is_counted_before_it_happens(page, broker, client):
     expect(ttl.locator("td")).to_contain_text(["TTL", "1 second", "namespace"])
 
 
+def test_ending_the_wait_of_exclusive_subscriptions_is_warned_of(page, broker):
+    create_subscription(broker, "t")
+    broker.call("PUT", "/ebbline/v1/topics/public/default/t/delay-policy", {"allSubscriptionTypes": True})
+    visit(page, broker, "t")
+    press(rows(page, "Policies").filter(has_text="Delays on Exclusive"), "Remove")
+    expect(dialog(page)).to_contain_text("will get their scheduled messages at once")
+
+
 @pytest.mark.parametrize(("level", "count"), [("namespace", 29), ("topic", 26), ("partition", 26)])
 def test_every_policy_can_be_saved_as_it_is_shown(page, broker, level, count):
     broker.call("PUT", f"{TOPICS}/t/partitions", 2)

@@ -17,10 +17,10 @@ export function Policies({ levels }) {
 
   /** @param {string} name @returns {import("../kit/table.js").Row} */
   const line = (name) => {
-    const [policy, { value, level: kind, ifRemoved }] = [POLICIES[name], inForce[name]];
+    const [policy, { value, level: kind }] = [POLICIES[name], inForce[name]];
     const level = levels.find((each) => each.kind === kind);
     const buttons = [
-      level && button("Remove", () => removePolicy(name, level, ifRemoved), { destroys: true }),
+      level && button("Remove", () => removePolicy(name, level, inForce[name]), { destroys: true }),
       button("Edit", () => editPolicy(name, levels)),
     ];
     const from = h("span", { class: "level" }, kind === "exempt" ? "lifted for dead letters" : kind);

@@ -51,11 +51,12 @@ export function describePolicy({ fields, describe }, value) {
   return fields.map(({ label }, index) => (index ? `${label.toLowerCase()}: ${words[index]}` : words[0])).join(", ");
 }
 
-/** What would be lost if `value` applied at `level`. @param {Policy} policy @param {any} value @param {Level} level */
-async function riskOf(policy, value, level) {
+/** What would be lost if `value` applied at `level`, in place of `before`.
+ * @param {Policy} policy @param {any} value @param {any} before @param {Level} level */
+async function riskOf(policy, value, before, level) {
   if (value === null && !policy.isRiskyUnset) return undefined;
   const loss = policy.loss?.(value);
-  if (!loss) return policy.risk?.(value);
+  if (!loss) return policy.risk?.(value, before);
   const { state, ...limits } = loss;
   const lost = (await get(`${level.own}/beyond-limit`, limits))[state];
   // Within a namespace, some topics may have a policy of their own.
@@ -116,7 +117,7 @@ function PolicyForm({ name, levels, inForce }) {
   } catch (error) {
     effect = reason(error);
   }
-  const check = async () => riskOf(policy, read(), level);
+  const check = async () => riskOf(policy, read(), inForce, level);
   const action = async () => {
     await call("POST", routeOf(name, level) ?? "", read());
     return `${policy.title}: set on the ${level.kind}.`;
@@ -147,11 +148,11 @@ export async function editPolicy(name, levels) {
   openDialog(h(PolicyForm, { name, inForce, levels: levels.filter((level) => routeOf(name, level)) }));
 }
 
-/** @param {string} name @param {Level} level @param {any} ifRemoved the value that will apply instead */
-export async function removePolicy(name, level, ifRemoved) {
+/** @param {string} name @param {Level} level @param {{ value: any, ifRemoved: any }} inForce */
+export async function removePolicy(name, level, { value, ifRemoved }) {
   const policy = POLICIES[name];
   const what = `${policy.title} is removed from the ${level.kind} ${level.name}, which then has: ${describePolicy(policy, ifRemoved)}.`;
   const action = () =>
     call("DELETE", routeOf(name, level) ?? "").then(() => `${policy.title}: removed from the ${level.kind}.`);
-  confirmLoss("Remove", [what, (await riskOf(policy, ifRemoved, level)) ?? false], action);
+  confirmLoss("Remove", [what, (await riskOf(policy, ifRemoved, value, level)) ?? false], action);
 }

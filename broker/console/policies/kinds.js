@@ -30,7 +30,7 @@ import {
  * @property {boolean} [isOwn] whether its routes are Ebbline's, not Pulsar's
  * @property {boolean} [isCommon] whether it is listed even where nobody has set it
  * @property {(value: any) => Loss | undefined} [loss]
- * @property {(value: any) => string | undefined} [risk] what it can destroy, where that cannot be counted
+ * @property {(value: any, before: any) => string | undefined} [risk] what it can destroy, where that cannot be counted
  * @property {boolean} [isRiskyUnset] whether `risk` is also asked when no level sets it any more
  * @property {(value: any) => string | undefined} [mistake] between its fields
  */
@@ -184,10 +184,10 @@ export const POLICIES = {
     title: "Delays on Exclusive and Failover",
     isOwn: true,
     fields: [flagField("allSubscriptionTypes", "They wait for delayed messages")],
-    risk: (value) =>
-      value?.allSubscriptionTypes
-        ? undefined
-        : "Exclusive and Failover subscriptions will get their scheduled messages at once.",
+    risk: (value, before) =>
+      before?.allSubscriptionTypes && !value?.allSubscriptionTypes
+        ? "Exclusive and Failover subscriptions will get their scheduled messages at once."
+        : undefined,
     isRiskyUnset: true,
   },
   deduplication: flag("Deduplication", "deduplicationEnabled"),

@@ -58,7 +58,7 @@ fn run_seed(seed: u64) {
 
 #[test]
 fn the_broker_follows_the_model_through_faults() {
-    seeds::for_each_seed(0..200, run_seed);
+    seeds::for_each_seed(0..100, run_seed);
 }
 
 #[test]

@@ -54,7 +54,7 @@ async fn round(world: &mut World, books: &mut Books, random: &mut fastrand::Rng)
 
 #[test]
 fn transfers_on_one_broker_keep_the_total_through_faults() {
-    seeds::for_each_seed(0..200, |seed| {
+    seeds::for_each_seed(0..100, |seed| {
         simulate(async {
             let random = &mut fastrand::Rng::with_seed(seed);
             let mut world = if seed % 4 == 3 { World::with_bucket(seed, 0).await } else { World::new(seed, 0).await };

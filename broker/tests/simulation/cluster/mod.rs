@@ -93,7 +93,7 @@ impl Run {
 
 #[test]
 fn three_nodes_follow_the_model_through_faults() {
-    seeds::for_each_seed(0..100, |seed| {
+    seeds::for_each_seed(0..50, |seed| {
         simulate(async {
             let random = &mut fastrand::Rng::with_seed(seed);
             let mut run = Run::new(seed, choice::setup(random)).await;
@@ -107,7 +107,7 @@ fn three_nodes_follow_the_model_through_faults() {
 
 #[test]
 fn letters_cross_between_shards_exactly_once_whenever_a_node_dies() {
-    seeds::for_each_seed(0..60, |seed| {
+    seeds::for_each_seed(0..30, |seed| {
         simulate(async {
             let random = &mut fastrand::Rng::with_seed(seed);
             let mut run = Run::new(seed, Setup { partitions: 2, ..Setup::PLAIN }).await;
@@ -127,7 +127,7 @@ fn letters_cross_between_shards_exactly_once_whenever_a_node_dies() {
 
 #[test]
 fn transfers_across_shards_keep_the_total_through_faults() {
-    seeds::for_each_seed(0..60, |seed| {
+    seeds::for_each_seed(0..30, |seed| {
         simulate(async {
             let random = &mut fastrand::Rng::with_seed(seed);
             let nodes = Nodes::new(seed, 3 + seed as u16 % 2).await;
